@@ -1,0 +1,81 @@
+"""Which rows make up each step's batch. It is computed from the seed and the step, so resuming replays nothing."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+
+
+def temperature_shares(sizes: Sequence[float], temperature: float) -> Float[np.ndarray, " sizes"]:
+    weights = (np.asarray(sizes, float) / max(sizes)) ** (1 / temperature)
+    return weights / weights.sum()
+
+
+def permuted(indices: Int[np.ndarray, " n"], size: int, key: Sequence[int]) -> Int[np.ndarray, " n"]:
+    """The images of `indices` under a random permutation of `range(size)` that is never stored.
+
+    A Feistel network permutes the next power of four; applying it again to results out of range keeps it one-to-one.
+    """
+    half = np.uint64(max(1, ((size - 1).bit_length() + 1) // 2))
+    mask = np.uint64(2 ** int(half) - 1)
+    round_keys = np.random.SeedSequence(list(key)).generate_state(6, np.uint64)
+    result = indices.astype(np.uint64)
+    pending = np.ones(len(result), bool)
+    while pending.any():
+        left, right = result[pending] >> half, result[pending] & mask
+        for round_key in round_keys:
+            mixed = (right + round_key) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+            left, right = right, left ^ ((mixed >> np.uint64(32)) & mask)
+        result[pending] = (left << half) | right
+        pending = result >= size
+    return result.astype(np.int64)
+
+
+class Sampler:
+    """Steps come in cycles. Each cycle gives every direction a fixed number of groups, in a new order."""
+
+    def __init__(self, row_counts: Sequence[int], temperature: float, groups: int, rows: int, seed: int) -> None:
+        self._row_counts, self._groups, self._rows, self._seed = row_counts, groups, rows, seed
+        directions = len(row_counts)
+        self._cycle_steps = -(-max(1024, 64 * directions) // groups)
+        # Where the directions fit, each has a group of its own in every step, and temperature deals out the rest.
+        self._reserved = directions if directions <= groups else 0
+        guaranteed = self._cycle_steps if self._reserved else 1
+        total = self._cycle_steps * groups
+        wanted = np.maximum(temperature_shares(row_counts, temperature) * total - guaranteed, 0) + 1e-9
+        bounds = np.rint(np.cumsum(wanted) / wanted.sum() * (total - guaranteed * directions)).astype(int)
+        self._per_cycle = np.diff(bounds, prepend=0) + guaranteed
+        self._cycle = functools.lru_cache(maxsize=2)(self._build_cycle)
+
+    @property
+    def shares(self) -> Float[np.ndarray, " directions"]:
+        return self._per_cycle / self._per_cycle.sum()
+
+    def _build_cycle(self, cycle: int) -> tuple[Int[np.ndarray, "steps groups"], Int[np.ndarray, "steps groups"]]:
+        """Each group's direction, and how many groups that direction has had before."""
+        dealt = self._per_cycle - (self._cycle_steps if self._reserved else 0)
+        shuffled = permuted(np.arange(dealt.sum()), int(dealt.sum()), (self._seed, 0, cycle))
+        free = np.repeat(np.arange(len(dealt)), dealt)[shuffled].reshape(
+            self._cycle_steps, self._groups - self._reserved
+        )
+        directions = np.hstack([np.tile(np.arange(self._reserved), (self._cycle_steps, 1)), free])
+        earlier = np.empty(directions.size, np.int64)
+        earlier[np.argsort(directions, axis=None, kind="stable")] = np.concatenate(
+            [cycle * count + np.arange(count) for count in self._per_cycle]
+        )
+        return directions, earlier.reshape(directions.shape)
+
+    def draw(self, step: int, rows: range) -> tuple[Int[np.ndarray, " groups"], Int[np.ndarray, "groups rows"]]:
+        """Each group's direction, and the packed rows that fill the given `rows` of it. Steps count from 1."""
+        cycle, within = divmod(step - 1, self._cycle_steps)
+        directions, earlier = (table[within] for table in self._cycle(cycle))
+        chosen = np.empty((self._groups, len(rows)), np.int64)
+        for group, direction in enumerate(directions):
+            size = self._row_counts[direction]
+            epochs, places = np.divmod(earlier[group] * self._rows + np.arange(rows.start, rows.stop), size)
+            for epoch in np.unique(epochs):
+                inside = epochs == epoch
+                chosen[group, inside] = permuted(places[inside], size, (self._seed, 1 + direction, epoch))
+        return directions, chosen

@@ -1,0 +1,49 @@
+"""Turns files into clean lines. A line ends at `\\n` and nowhere else, so parallel files stay aligned."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import unicodedata
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from etils import epath
+
+from hiertx.errors import UserError
+
+MAX_LINE_BYTES = 1_000_000
+DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def clean(line: str) -> str:
+    """Composes accents and turns each run of white space, of any kind, into one space."""
+    return " ".join(unicodedata.normalize("NFC", line).split())
+
+
+def decoded_lines(stream: IO[bytes], name: str) -> Iterator[str]:
+    for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), start=1):
+        if len(raw) > MAX_LINE_BYTES:
+            raise UserError(
+                f"{name}, line {number}: over the limit of {MAX_LINE_BYTES:,} bytes. Put one sentence on each line."
+            )
+        if b"\0" in raw:
+            raise UserError(f"{name}, line {number}: a NUL byte, as in UTF-16 or a binary file. Save it as UTF-8 text.")
+        try:
+            yield raw.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise UserError(f"{name}, line {number}: bytes that are not UTF-8. Save the file as UTF-8.") from error
+
+
+def raw_lines(path: epath.Path) -> Iterator[str]:
+    decompress = DECOMPRESSORS.get(path.suffix.lower(), contextlib.nullcontext)
+    try:
+        with path.open("rb") as stored, decompress(stored) as stream:
+            yield from decoded_lines(stream, str(path))
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from error
+
+
+def read_lines(path: epath.Path) -> Iterator[str]:
+    return map(clean, raw_lines(path))

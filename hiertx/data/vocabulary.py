@@ -1,0 +1,97 @@
+"""One joint SentencePiece vocabulary, with a tag for each language."""
+
+import io
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import sentencepiece
+from jaxtyping import Bool
+from sentencepiece import sentencepiece_model_pb2
+
+from hiertx.data.special_ids import BOS, EOS, PAD, UNKNOWN
+from hiertx.data.text import clean
+from hiertx.errors import UserError
+from hiertx.languages import codes
+
+_FEWEST_LEARNED_PIECES = 8
+_LONGEST_SAMPLE_CHARACTERS = 2000
+
+
+def _tag(language: str) -> str:
+    return f"<2{language}>"
+
+
+class Vocabulary:
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.size: int = self._pieces.get_piece_size()
+        controls = [index for index in range(EOS + 1, self.size) if self._pieces.is_control(index)]
+        self._tags = {self._pieces.id_to_piece(index)[2:-1]: index for index in controls}
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """`lines` are clean. Tags are control symbols, so no text encodes to one."""
+        return self._pieces.encode(list(lines)) if lines else []
+
+    def decode(self, ids: Sequence[int]) -> str:
+        # Byte pieces can spell a line break or NUL, which would break one line out per line in.
+        return clean(self._pieces.decode([int(index) for index in ids]).replace("\0", " "))
+
+    def tag(self, language: str) -> int:
+        return self._tags[codes.match(language, self._tags) or language]
+
+    def source_ids(self, pieces: Sequence[int], target_language: str) -> list[int]:
+        return [self.tag(target_language), *pieces, EOS]
+
+    def starts_word(self, index: int) -> bool:
+        return self._pieces.id_to_piece(index).startswith("▁")
+
+    def is_text(self, rows: int) -> Bool[np.ndarray, " rows"]:
+        """Which of an embedding table's rows stand for text, and not for a special id, a tag or padding."""
+        text = np.arange(rows) < self.size
+        text[[PAD, UNKNOWN, BOS, EOS, *self._tags.values()]] = False
+        return text
+
+    def with_tags(self, languages: Sequence[str]) -> "Vocabulary":
+        """Appends the tags that are missing. Existing ids keep their meaning."""
+        proto = sentencepiece_model_pb2.ModelProto.FromString(self.model)
+        for language in languages:
+            if codes.match(language, self._tags) is None:
+                proto.pieces.add(piece=_tag(language), score=0.0, type=proto.SentencePiece.CONTROL)
+        return Vocabulary(proto.SerializeToString())
+
+
+def learn_vocabulary(sentences: Sequence[str], languages: Sequence[str], size: int, kind: str) -> Vocabulary:
+    reserved = EOS + 1 + len(languages) + 256
+    if size < reserved + _FEWEST_LEARNED_PIECES:
+        raise UserError(
+            f"data.vocab_size={size} leaves no room beside the 256 bytes, tags and special ids. "
+            f"Use {reserved + _FEWEST_LEARNED_PIECES} or more."
+        )
+    sentences = [sentence[:_LONGEST_SAMPLE_CHARACTERS] for sentence in sentences]
+    characters: Counter[str] = Counter()
+    for sentence in sentences:
+        characters.update(sentence)
+    # Characters get at most half of the room, so that there are words too. The rest fall back to bytes.
+    rare = {ord(character): " " for character, _ in characters.most_common()[(size - reserved) // 2 :]}
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(clean(sentence.translate(rare)) for sentence in sentences),
+        model_writer=model,
+        model_type=kind,
+        vocab_size=size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        control_symbols=[_tag(language) for language in languages],
+        max_sentence_length=4 * _LONGEST_SAMPLE_CHARACTERS,
+        pad_id=PAD,
+        unk_id=UNKNOWN,
+        bos_id=BOS,
+        eos_id=EOS,
+        num_threads=4,  # Unigram sums depend on the thread count.
+        minloglevel=2,
+    )
+    return Vocabulary(model.getvalue())

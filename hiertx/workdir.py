@@ -1,0 +1,163 @@
+"""Where each thing lives in a workdir, on local disk or in a bucket."""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import json
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from etils import epath
+from jaxtyping import Int
+
+from hiertx.config import Config, flatten
+from hiertx.data.corpus import Pair, ParallelFiles
+from hiertx.data.vocabulary import Vocabulary
+from hiertx.errors import UserError
+from hiertx.languages.codes import Direction
+from hiertx.languages.routing import Routes
+
+FORMAT_VERSION = 1
+
+
+def is_bucket(path: epath.PathLike) -> bool:
+    return "://" in str(path)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hiertx"
+
+
+class Workdir:
+    def __init__(self, root: epath.PathLike) -> None:
+        self.in_bucket = is_bucket(root)
+        self.root = epath.Path(root if self.in_bucket else Path(root).expanduser().resolve())
+        # Written last of all that preparation writes, so it marks the rest as complete.
+        self.config_file = self.root / "config.json"
+        self.manifest_file = self.root / "manifest.json"
+        self.routes_file = self.root / "routes.json"
+        self.corpus_file = self.root / "corpus.json"
+        self.vocabulary_file = self.root / "sentencepiece.model"
+        self.piece_counts_file = self.root / "piece_counts.npy"
+        self.metrics_file = self.root / "metrics.jsonl"
+        self.events_folder = self.root / "tensorboard"
+        self.checkpoints_folder = self.root / "checkpoints"
+
+    @classmethod
+    def open(cls, root: epath.PathLike) -> "Workdir":
+        workdir = cls(root)
+        if not workdir.is_prepared():
+            raise UserError(f"{workdir.root} is not a hiertx workdir. Check the path, or run hiertx train there first.")
+        return workdir
+
+    def is_prepared(self) -> bool:
+        """Refuses a workdir of a newer format."""
+        if not self.manifest_file.exists():
+            return False
+        version = self.read_json(self.manifest_file).get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise UserError(
+                f"{self.root} has workdir format version {version}, and this hiertx reads up to version "
+                f"{FORMAT_VERSION}. Upgrade hiertx."
+            )
+        return version is not None and self.config_file.exists()
+
+    def claim(self, config_file_values: dict[str, Any]) -> None:
+        """Marks the folder as ours, unless that would lead to overwriting somebody else's files."""
+        if not (self.manifest_file.exists() and "format_version" in self.read_json(self.manifest_file)):
+            for path in vars(self).values():
+                if isinstance(path, epath.Path) and path != self.root and path.exists():
+                    raise UserError(f"{path} exists, and hiertx did not write it. Choose another workdir.")
+        manifest = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "config_file_values": config_file_values}
+        self.write_json(self.manifest_file, manifest)
+
+    def rows_file(self, direction: Direction) -> epath.Path:
+        return self.root / "prepared" / f"train.{direction}.rows"
+
+    def pairs_file(self, split: str, direction: Direction) -> epath.Path:
+        return self.root / "prepared" / f"{split}.{direction}.tsv"
+
+    @contextlib.contextmanager
+    def writing(self, path: epath.Path) -> Iterator[IO[bytes]]:
+        """A file that appears whole or not at all."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"{path.name}.partial")
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+
+    def write(self, path: epath.Path, content: bytes) -> None:
+        with self.writing(path) as file:
+            file.write(content)
+
+    def write_json(self, path: epath.Path, value: Any) -> None:
+        self.write(path, json.dumps(value, indent=1).encode() + b"\n")
+
+    def read_json(self, path: epath.Path) -> Any:
+        with self._reading(path):
+            return json.loads(path.read_bytes())
+
+    @contextlib.contextmanager
+    def _reading(self, path: epath.Path) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, RuntimeError, EOFError) as error:
+            raise UserError(
+                f"{path} is missing or damaged ({error}). Restore it from a copy of the workdir."
+            ) from error
+
+    def write_config(self, config: Config) -> None:
+        self.write_json(self.config_file, dataclasses.asdict(config))
+
+    def config(self) -> Config:
+        return Config().updated(flatten(self.read_json(self.config_file)))
+
+    def routes(self) -> Routes:
+        return Routes.from_json(self.read_json(self.routes_file))
+
+    def corpus(self) -> dict[str, Any]:
+        return self.read_json(self.corpus_file)
+
+    def vocabulary(self) -> Vocabulary:
+        with self._reading(self.vocabulary_file):
+            return Vocabulary(self.vocabulary_file.read_bytes())
+
+    def write_piece_counts(self, counts: Int[np.ndarray, "languages vocabulary"]) -> None:
+        with self.writing(self.piece_counts_file) as file:
+            np.save(file, counts)
+
+    def piece_counts(self) -> Int[np.ndarray, "languages vocabulary"]:
+        with self._reading(self.piece_counts_file):
+            return np.load(io.BytesIO(self.piece_counts_file.read_bytes()))
+
+    def write_pairs(self, split: str, direction: Direction, pairs: Sequence[Pair]) -> None:
+        # Clean text holds no tab or line break, so nothing needs quoting.
+        self.write(self.pairs_file(split, direction), "".join(f"{a}\t{b}\n" for a, b in pairs).encode())
+
+    def pairs(self, split: str, direction: Direction) -> list[Pair]:
+        path = self.pairs_file(split, direction)
+        return list(ParallelFiles((path,)).rows()) if path.exists() else []
+
+    def rows(self, direction: Direction, count: int, length: int) -> Int[np.memmap, "rows 2 length"]:
+        path = self.rows_file(direction)
+        with self._reading(path):
+            local = self.local_path(path)
+            if self.in_bucket and not local.exists():
+                partial = local.with_name(uuid.uuid4().hex)
+                path.copy(partial)
+                partial.replace(local)
+            return np.memmap(local, "<i4", "r", shape=(count, 2, length))
+
+    def local_path(self, path: epath.Path) -> Path:
+        """`path` itself on local disk. For a bucket, its place in a local cache, since buckets cannot map or append."""
+        if not self.in_bucket:
+            return Path(path)
+        run = hashlib.sha256(f"{self.root} {self.read_json(self.manifest_file)['id']}".encode()).hexdigest()[:16]
+        local = cache_folder() / "workdirs" / run / str(path.relative_to(self.root))
+        local.parent.mkdir(parents=True, exist_ok=True)
+        return local
