@@ -1,0 +1,141 @@
+"""Text in, text out: the one path that validation, `evaluate`, `translate` and the Python API all take."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from hiertx.data.packing import padded
+from hiertx.data.special_ids import EOS
+from hiertx.data.vocabulary import Vocabulary
+from hiertx.decoding.batching import batches
+from hiertx.decoding.beam_search import beam_search
+from hiertx.errors import UserError
+from hiertx.languages.codes import Direction
+from hiertx.languages.routing import Routes
+from hiertx.model import sharding
+from hiertx.model.blocks import Parameters, for_groups, gather
+from hiertx.model.transformer import Transformer
+
+log = logging.getLogger(__name__)
+
+MAX_BEAM = 64
+_gather = jax.jit(gather, static_argnums=0)
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    beam: int = 4
+    length_penalty: float = 1.0
+    batch_size: int = 64
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.beam <= MAX_BEAM:
+            raise UserError(f"beam must be between 1 and {MAX_BEAM}, not {self.beam}.")
+        if self.batch_size < 1:
+            raise UserError(f"batch_size must be 1 or more, not {self.batch_size}.")
+        if not 0 <= self.length_penalty <= 10:
+            raise UserError(f"length_penalty must be between 0 and 10, not {self.length_penalty}.")
+
+
+class Translation(NamedTuple):
+    text: str
+    score: float
+
+
+def output_limit(source_length: int) -> int:
+    return 3 * source_length + 8
+
+
+@dataclass(frozen=True)
+class Translator:
+    """`row_length` is the longest sentence that the model was trained on."""
+
+    model: Transformer
+    parameters: Parameters
+    vocabulary: Vocabulary
+    routes: Routes
+    row_length: int
+
+    @property
+    def mesh(self) -> Mesh:
+        assert self.model.mesh is not None
+        return self.model.mesh
+
+    def along(self, direction: Direction) -> tuple[Transformer, Parameters]:
+        """One direction as an ordinary float32 Transformer."""
+        config = dataclasses.replace(
+            self.model.config, dtype="float32", remat=False, tree="", source_tree="", target_tree=""
+        )
+        route = np.array([self.routes.path(direction)], np.int32)
+        return for_groups(self.model, 1).clone(config=config), _gather(self.model, self.parameters, route)
+
+    def best(self, lines: Sequence[str], direction: Direction, options: SearchOptions) -> list[str]:
+        return [ranked[0].text for ranked in self.ranked(lines, direction, options)]
+
+    def ranked(self, lines: Sequence[str], direction: Direction, options: SearchOptions) -> list[list[Translation]]:
+        """`options.beam` translations of each clean line, best first. A line with no text stays empty."""
+        parts = [self._parts(pieces) for pieces in self.vocabulary.encode(lines)]
+        long_lines = sum(len(each) > 1 for each in parts)
+        if long_lines:
+            log.info(
+                "%d line(s) exceed the %d tokens that the model was trained on; they are split between words and "
+                "translated in parts", long_lines, self.row_length,
+            )  # fmt: skip
+        sources = [self.vocabulary.source_ids(part, direction.target) for each in parts for part in each]
+        found = iter(self._search(sources, direction, options))
+        return [_joined([next(found) for _ in each], options.beam) for each in parts]
+
+    def _parts(self, pieces: list[int]) -> list[list[int]]:
+        room = max(1, self.row_length - 2)
+        parts, start = [], 0
+        while (remaining := len(pieces) - start) > room:
+            end = start + math.ceil(remaining / math.ceil(remaining / room))
+            cut = next((at for at in range(end, start, -1) if self.vocabulary.starts_word(pieces[at])), end)
+            parts.append(pieces[start:cut])
+            start = cut
+        return [*parts, pieces[start:]] if pieces else []
+
+    def _search(
+        self, sources: list[list[int]], direction: Direction, options: SearchOptions
+    ) -> list[list[Translation]]:
+        model, parameters = self.along(direction)
+        is_text = self.vocabulary.is_text(parameters["embedding"]["table"].shape[1])
+        results: list[list[Translation]] = [[] for _ in sources]
+        lengths = [len(ids) for ids in sources]
+        for members, rows, length in batches(lengths, options.batch_size, sharding.row_shards(self.mesh)):
+            source = padded([sources[index] for index in members], length, rows)
+            limits = np.zeros(rows, np.int32)
+            limits[: len(members)] = [output_limit(lengths[index]) for index in members]
+            found = beam_search(
+                model,
+                parameters,
+                sharding.to_devices(source, self.mesh, "rows"),
+                sharding.to_devices(limits, self.mesh, "rows"),
+                is_text,
+                np.float32(options.length_penalty),
+                beams=options.beam,
+                steps=output_limit(length),
+            )
+            tokens, scores = (sharding.to_host(array).tolist() for array in found)
+            for row, index in enumerate(members):
+                results[index] = [
+                    Translation(self.vocabulary.decode(ids[: ids.index(EOS)] if EOS in ids else []), score)
+                    for ids, score in zip(tokens[row], scores[row], strict=True)
+                ]
+        return results
+
+
+def _joined(parts: list[list[Translation]], beam: int) -> list[Translation]:
+    return [
+        Translation(
+            " ".join(filter(None, (part[rank].text for part in parts))), sum((part[rank].score for part in parts), 0.0)
+        )
+        for rank in range(beam)
+    ]

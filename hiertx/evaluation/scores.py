@@ -1,0 +1,57 @@
+"""BLEU, chrF and the off-target rate of each direction."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sacrebleu.metrics import BLEU, CHRF
+
+from hiertx.data.corpus import Pair
+from hiertx.decoding.translator import SearchOptions, Translator
+from hiertx.evaluation.off_target import LanguageGuesser
+from hiertx.languages import codes
+from hiertx.languages.codes import Direction
+
+log = logging.getLogger(__name__)
+
+# BLEU's default tokenizer splits at spaces, which these scripts do not put between words.
+_TOKENIZERS = {"Hans": "zh", "Hant": "zh"} | dict.fromkeys(["Jpan", "Thai", "Khmr", "Laoo", "Mymr", "Tibt"], "char")
+
+
+def bleu_metric(target: str) -> BLEU:
+    language = codes.lookup(target)
+    return BLEU(tokenize=_TOKENIZERS.get(language.script if language else "", "13a"), force=True)
+
+
+def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
+    """Corpora are often sorted by topic, so the first lines would be atypical."""
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def bleu(translator: Translator, pairs: Sequence[Pair], direction: Direction, options: SearchOptions) -> float:
+    sources, references = zip(*pairs, strict=True)
+    return bleu_metric(direction.target).corpus_score(translator.best(sources, direction, options), [references]).score
+
+
+def evaluate(
+    translator: Translator, guesser: LanguageGuesser, sets: Mapping[Direction, Sequence[Pair]], options: SearchOptions
+) -> dict[str, Any]:
+    directions: dict[str, dict[str, Any]] = {}
+    for direction, pairs in sets.items():
+        log.info("Translating %d sentences of %s", len(pairs), direction)
+        sources, references = zip(*pairs, strict=True)
+        hypotheses = translator.best(sources, direction, options)
+        metrics = {"bleu": bleu_metric(direction.target), "chrf": CHRF()}
+        directions[str(direction)] = {
+            **{name: metric.corpus_score(hypotheses, [references]).score for name, metric in metrics.items()},
+            "off_target": guesser.off_target_rate(hypotheses, direction.target),
+            "reference_off_target": guesser.off_target_rate(references, direction.target),
+            "sentences": len(pairs),
+            "signatures": {name: str(metric.get_signature()) for name, metric in metrics.items()},
+        }
+    mean = {
+        name: float(np.mean([each[name] for each in directions.values()])) for name in ("bleu", "chrf", "off_target")
+    }
+    return {"directions": directions, "mean": mean}

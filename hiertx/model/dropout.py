@@ -1,0 +1,38 @@
+"""Dropout from one random word per token.
+
+Hashing that word with a unit's index is much cheaper than drawing each unit's bits from Threefry. The mask also travels
+with its token, so the mesh, padding rows and gradient accumulation leave it unchanged.
+"""
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, UInt32
+
+
+def _mix(word: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
+    """MurmurHash3's finaliser."""
+    word = (word ^ (word >> 16)) * jnp.uint32(0x85EBCA6B)
+    word = (word ^ (word >> 13)) * jnp.uint32(0xC2B2AE35)
+    return word ^ (word >> 16)
+
+
+@struct.dataclass
+class Dropout:
+    """With no bits it changes nothing."""
+
+    bits: UInt32[Array, "groups rows length"] | None = None
+    rate: float = struct.field(pytree_node=False, default=0.0)
+
+    def at(self, site: int) -> "Dropout":
+        """An independent stream for one place in the network."""
+        return self if self.bits is None else Dropout(_mix(self.bits + jnp.uint32(site + 1)), self.rate)
+
+    def __call__(self, x: Float[Array, "groups rows length width"]) -> Float[Array, "groups rows length width"]:
+        if self.bits is None or self.rate == 0:
+            return x
+        units = jnp.arange(x.shape[-1], dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)
+        kept = _mix(self.bits[..., None] ^ units) >= jnp.uint32(int(self.rate * 2**32))
+        return jnp.where(kept, x * (1 / (1 - self.rate)), 0)
+
+
+NO_DROPOUT = Dropout()

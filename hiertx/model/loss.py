@@ -1,0 +1,84 @@
+"""Label-smoothed cross-entropy, fused with the output projection.
+
+Each group's logits are turned into gradients at once and dropped, so the logits of a whole batch never exist.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+
+from hiertx.data.special_ids import PAD
+from hiertx.model.blocks import Parameters, for_groups
+from hiertx.model.dropout import NO_DROPOUT, Dropout
+from hiertx.model.layers import Tokens
+from hiertx.model.segments import Ids
+from hiertx.model.sharding import constrain
+from hiertx.model.transformer import Transformer, last
+
+Table = Float[Array, "vocabulary width"]
+
+
+def summed_loss(
+    model: Transformer,
+    gathered: Parameters,
+    source: Ids,
+    target: Ids,
+    smoothing: float = 0.0,
+    dropout: Dropout = NO_DROPOUT,
+) -> Float[Array, ""]:
+    """The loss in nats, summed over real target tokens."""
+    hidden = last(for_groups(model, len(source)).apply({"params": gathered}, source, target, dropout))
+    return _cross_entropy(hidden, gathered["embedding"]["table"][0], target, smoothing, model.config.dtype, model.mesh)
+
+
+def _loss_and_gradients(
+    hidden: Tokens, table: Table, target: Ids, smoothing: float, dtype: str, mesh: Mesh | None
+) -> tuple[Float[Array, ""], tuple[Tokens, Table]]:
+    rounded_table = table.astype(dtype)
+
+    def one_group(
+        table_gradient: Table, group: tuple[Float[Array, "rows length width"], Int[Array, "rows length"]]
+    ) -> tuple[Table, tuple[Float[Array, ""], Float[Array, "rows length width"]]]:
+        x, labels = group[0].astype(dtype), group[1]
+        logits = constrain(
+            jnp.einsum("rlw,vw->rlv", x, rounded_table, preferred_element_type=jnp.float32), mesh, "logits"
+        )
+        largest = logits.max(-1, keepdims=True)
+        exponentials = jnp.exp(logits - largest)
+        total = exponentials.sum(-1, keepdims=True)
+        # The smoothed label's share of the loss and gradients is linear, so it needs no pass over the logits.
+        expected = (1 - smoothing) * table[labels] + smoothing * table.mean(0)
+        real = (labels != PAD)[..., None]
+        loss = jnp.where(real, jnp.log(total) + largest - (x * expected).sum(-1, keepdims=True), 0).sum()
+        weight = real / total
+        exponentials = exponentials.astype(dtype)
+        mixed = jnp.einsum("rlv,vw->rlw", exponentials, rounded_table, preferred_element_type=jnp.float32)
+        table_gradient += jnp.einsum(
+            "rlv,rlw->vw", exponentials, (x * weight).astype(dtype), preferred_element_type=jnp.float32
+        )
+        return table_gradient, (loss, mixed * weight - expected * real)
+
+    table_gradient, (losses, hidden_gradient) = jax.lax.scan(one_group, jnp.zeros_like(table), (hidden, target))
+    real_hidden = hidden * (target != PAD)[..., None]
+    table_gradient = table_gradient.at[target].add(-(1 - smoothing) * real_hidden)
+    table_gradient -= smoothing / len(table) * real_hidden.sum((0, 1, 2))
+    return losses.sum(), (hidden_gradient, table_gradient)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
+def _cross_entropy(
+    hidden: Tokens, table: Table, target: Ids, smoothing: float, dtype: str, mesh: Mesh | None
+) -> Float[Array, ""]:
+    return _loss_and_gradients(hidden, table, target, smoothing, dtype, mesh)[0]
+
+
+def _scale_gradients(
+    smoothing: float, dtype: str, mesh: Mesh | None, gradients: tuple[Tokens, Table], scale: Float[Array, ""]
+) -> tuple[Tokens, Table, None]:
+    return gradients[0] * scale, gradients[1] * scale, None
+
+
+_cross_entropy.defvjp(_loss_and_gradients, _scale_gradients)
