@@ -1,0 +1,55 @@
+"""The best known recipe at the size of Khusainova et al. (2021). docs/config.md explains each key.
+
+    hiertx train --config=configs/default.py --config.data.dir=data/massive \
+        --config.data.directions=tr-de,az-de --workdir=runs/turkic
+
+`configs/default.py:full` shares every layer.
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config(variant: str = "tree") -> ConfigDict:
+    if variant not in ("tree", "full"):
+        raise ValueError(f"the variants are tree and full, not {variant!r}")
+    config = ConfigDict()
+    config.seed = 0
+
+    config.data = data = ConfigDict()
+    data.dir = ""
+    data.directions = ""  # as in "tr-de,az-de"
+    data.vocab_size = 4000  # an upper bound
+    data.max_length = 0  # tokens in a packed row; 0 chooses it from the corpus
+    data.temperature = 5.0
+
+    config.model = model = ConfigDict()
+    model.sharing = variant
+    model.tree = ""  # a Newick string or file; empty for the linguistic tree
+    model.source_tree = ""
+    model.target_tree = ""
+    model.width = 128
+    model.ffn_width = 512
+    model.heads = 8
+    model.encoder_layers = 3
+    model.decoder_layers = 3
+    model.dropout = 0.1
+    model.dtype = "float32"
+
+    config.train = train = ConfigDict()
+    train.steps = 3000
+    train.batch_tokens = 2048
+    train.groups = 4
+    train.learning_rate = 0.004
+    train.warmup_steps = 400
+    train.cooldown = 0.3
+    train.label_smoothing = 0.1
+    train.validate_every = 500
+    train.patience = 4
+    train.checkpoint_every = 500
+    train.init_from = ""
+
+    config.mesh = mesh = ConfigDict()
+    mesh.data = -1
+    mesh.fsdp = 1
+    mesh.tensor = 1
+    return config

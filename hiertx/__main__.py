@@ -1,0 +1,5 @@
+import sys
+
+from hiertx.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,60 @@
+"""Reads `--config=FILE[:variant]` and `--config.a.b=V` with `ml_collections.config_flags`."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+
+from hiertx.config import Config, Request, check_key, flatten
+from hiertx.errors import UserError
+
+
+def shipped_configs() -> dict[str, Path]:
+    """They are inside the package once it is installed, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def read_request(config_flag: str | None, override_flags: Sequence[str]) -> Request:
+    file_values = _read_file(config_flag) if config_flag else {}
+    return Request(file_values, _read_overrides(override_flags))
+
+
+def _read_file(config_flag: str) -> dict[str, Any]:
+    name, colon, variant = config_flag.partition(":")
+    shipped = shipped_configs()
+    path = Path(name).expanduser()
+    if not path.is_file() and name not in shipped:
+        raise UserError(f"The config file {name} does not exist. Give a path, or one of: {', '.join(shipped)}.")
+    argv = ["hiertx", f"--config={path if path.is_file() else shipped[name]}{colon}{variant}"]
+    values = flags.FlagValues()
+    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    try:
+        values(argv)
+        return flatten(values.config.to_dict())
+    except Exception as error:  # The file is the user's own program.
+        cause = error.__cause__ or error
+        raise UserError(f"Cannot load the config {config_flag}: {type(cause).__name__}: {cause}") from error
+
+
+def _read_overrides(override_flags: Sequence[str]) -> dict[str, Any]:
+    keys = [flag.removeprefix("--config.").partition("=")[0] for flag in override_flags if flag.startswith("--config.")]
+    for key in keys:
+        check_key(key)
+    argv = ["hiertx", *override_flags]
+    values = flags.FlagValues()
+    config_flags.DEFINE_config_dict(
+        "config", ConfigDict(dataclasses.asdict(Config())), flag_values=values, sys_argv=argv
+    )
+    try:
+        _, *stray = values(argv)
+    except flags.Error as error:
+        raise UserError(str(error)) from error
+    if stray:
+        raise UserError(f"Unexpected argument {stray[0]!r}. Write overrides as --config.train.steps=100.")
+    parsed = flatten(values.config.to_dict())
+    return {key: parsed[key] for key in keys}

@@ -1,0 +1,37 @@
+import argparse
+import json
+from typing import Any
+
+from hiertx.cli import runtime
+from hiertx.decoding.translator import SearchOptions
+from hiertx.terminal import print_table
+from hiertx.scoring import evaluate_workdir
+from hiertx.workdir import Workdir
+
+
+def run(arguments: argparse.Namespace) -> None:
+    runtime.configure()
+    options = SearchOptions(arguments.beam or SearchOptions.beam, arguments.length_penalty, arguments.batch_size)
+    scores = evaluate_workdir(Workdir.open(arguments.workdir), arguments.split, options, arguments.step, arguments.data)
+    if arguments.json:
+        print(json.dumps(scores, indent=1))
+    else:
+        print_scores(scores)
+
+
+def print_scores(scores: dict[str, Any]) -> None:
+    rows = [
+        [
+            name,
+            f"{each['bleu']:.2f}",
+            f"{each['chrf']:.2f}",
+            f"{each['off_target']:.1%}",
+            str(each.get("sentences", "")),
+        ]
+        for name, each in (scores["directions"] | {"mean": scores["mean"]}).items()
+    ]
+    print(f"{scores['split']} scores of step {scores['step']}, beam {scores['beam']}")
+    print_table(["direction", "BLEU", "chrF", "off-target", "sentences"], rows)
+    signatures = [signature for each in scores["directions"].values() for signature in each["signatures"].items()]
+    for name, signature in dict.fromkeys(signatures):
+        print(f"{name}: {signature}")

@@ -1,0 +1,45 @@
+"""The entry point: runs one command, and turns its failure into a message and an exit status."""
+
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from hiertx.cli.parser import parse
+from hiertx.errors import RunError, Stopped, UserError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    distributed = False
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        distributed = bool(getattr(arguments, "distributed", False) or getattr(arguments, "coordinator", None))
+        importlib.import_module("hiertx.terminal").show_logs()
+        importlib.import_module(f"hiertx.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+        return 0
+    except Stopped as stopped:
+        print(stopped, file=sys.stderr)
+        return stopped.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        status = 130
+    except (UserError, PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 2
+    except (RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 1
+    except Exception:
+        traceback.print_exc()
+        if distributed:
+            print("error: this process failed, or lost another one. Launch the run again to resume.", file=sys.stderr)
+        status = 1
+    if distributed:
+        # A normal exit would wait at JAX's shutdown barrier for processes that may never reach it.
+        sys.stderr.flush()
+        os._exit(status)
+    return status

@@ -1,0 +1,138 @@
+"""The commands and their flags. Nothing heavy is imported here, so `--help` is quick."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from hiertx.errors import UserError, suggestion
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See {self.prog} --help.")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number, 1 or more, not {text!r}")
+    return int(text)
+
+
+def _add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config", metavar="FILE[:variant]", help="a config file, or the name of a shipped one, such as default"
+    )
+    parser.epilog = "Set any config key with --config.KEY=VALUE, as in --config.train.steps=500."
+    parser.set_defaults(takes_overrides=True)
+
+
+def _add_search(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", required=True, metavar="DIR")
+    parser.add_argument("--step", type=int, help="a saved step (default: the best on dev)")
+    parser.add_argument("--beam", type=_positive, help="1 is greedy search (default: 4)")
+    parser.add_argument("--length_penalty", type=float, default=1.0, help="higher favours longer output (default: 1)")
+    parser.add_argument("--batch_size", type=_positive, default=64, help="sentences at a time (default: 64)")
+
+
+def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
+    root = _Parser(prog="hiertx", description="Multilingual translation with layers shared along a language tree.")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    demo = command("demo", "train, translate and analyse a toy corpus, offline")
+    demo.add_argument("--workdir", required=True, metavar="DIR")
+    demo.add_argument("--steps", type=_positive, help="training steps (default: about two minutes' worth)")
+
+    train = command("train", "prepare the data and train; run it again to resume")
+    _add_config(train)
+    train.add_argument("--workdir", metavar="DIR")
+    train.add_argument("--dry_run", action="store_true", help="compile from shapes alone, and print sizes and costs")
+    train.add_argument("--devices", type=_positive, help="with --dry_run: compile for this many virtual CPU devices")
+    train.add_argument("--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job")
+    train.add_argument("--coordinator", metavar="HOST:PORT", help="join other processes through process 0's address")
+    train.add_argument("--num_processes", type=_positive, help="with --coordinator")
+    train.add_argument("--process_id", type=int, help="with --coordinator; counts from 0")
+
+    translate = command("translate", "translate stdin to stdout, one line out for each line in")
+    _add_search(translate)
+    translate.add_argument("--src", required=True, metavar="LANGUAGE")
+    translate.add_argument("--tgt", required=True, metavar="LANGUAGE")
+    translate.add_argument("--n_best", type=_positive, help="print N lines of: line number, tab, score, tab, text")
+
+    evaluate = command("evaluate", "BLEU, chrF and off-target rate of each direction")
+    _add_search(evaluate)
+    evaluate.add_argument("--split", default="test", help="test or dev (default: test)")
+    evaluate.add_argument("--data", metavar="DIR", help="read the split from this corpus folder, not from the workdir")
+    evaluate.add_argument("--json", action="store_true")
+
+    analyze = command("analyze", "which languages a model treats as alike: matrices, figures, trees and a report")
+    given = analyze.add_mutually_exclusive_group(required=True)
+    given.add_argument("--workdir", metavar="DIR")
+    given.add_argument("--activations", metavar="DIR", help="LAYER/LANGUAGE.npy from any model")
+    analyze.add_argument("--out", metavar="DIR", help="default: WORKDIR/analysis")
+    analyze.add_argument("--multiway", metavar="PREFIX", help="aligned files PREFIX.LANGUAGE (default: the dev sets)")
+    analyze.add_argument("--languages", metavar="A,B,C", help="analyse only these")
+    analyze.add_argument("--pivot", metavar="LANGUAGE", help="stands for English (default: the one in most directions)")
+    analyze.add_argument("--layer", help="the layer that tree.nwk comes from (default: the top of the encoder)")
+    analyze.add_argument("--step", type=int, help="a saved step (default: the best on dev)")
+    analyze.add_argument("--untrained", action="store_true", help="show the same model untrained beside each statistic")
+    _add_measure(analyze)
+    analyze.add_argument("--subsamples", type=int, default=20, help="for clade support (default: 20)")
+
+    robustness = command("robustness", "fine-tune on each direction, and measure what that does to all the others")
+    robustness.add_argument("--workdir", required=True, metavar="DIR", help="the trained model")
+    robustness.add_argument("--directions", required=True, metavar="A-B,C-D", help="one fine-tuning run for each")
+    robustness.add_argument("--out", metavar="DIR", help="default: WORKDIR/robustness")
+    robustness.add_argument("--steps", type=_positive, default=300, help="of each run (default: 300)")
+    robustness.add_argument("--points", type=_positive, default=3, help="steps at which to measure drift (default: 3)")
+    robustness.add_argument("--data", metavar="DIR", help="the corpus folder, if it has moved")
+    robustness.add_argument(
+        "--multiway", metavar="PREFIX", help="aligned files PREFIX.LANGUAGE (default: the dev sets)"
+    )
+    robustness.add_argument("--bleu_sentences", type=_positive, default=500, help="per direction (default: 500)")
+    _add_measure(robustness)
+
+    tree = command("tree", "draw a language tree, and the blocks that each language uses")
+    tree.add_argument("languages", nargs="*", metavar="LANGUAGE")
+    _add_config(tree)
+
+    download = command("download", "fetch a corpus from its publisher")
+    download.add_argument("name", choices=["massive"])
+    download.add_argument("--out", required=True, metavar="DIR")
+    download.add_argument("--url", help="a mirror of the publisher's archive")
+    return root, commands.choices
+
+
+def _add_measure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--sentences", type=_positive, default=3000, help="use at most this many (default: 3000)")
+    kept = parser.add_mutually_exclusive_group()
+    kept.add_argument("--variance", type=float, default=0.99, help="the share that SVCCA keeps (default: 0.99)")
+    kept.add_argument("--rank", type=_positive, help="keep this many directions instead")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """`overrides` holds the `--config.KEY=VALUE` flags."""
+    root, commands = build_parsers()
+    if argv and not argv[0].startswith("-") and argv[0] not in commands:
+        raise UserError(f"There is no command {argv[0]!r}.{suggestion(argv[0], commands)} See hiertx --help.")
+    overrides: list[str] = []
+    rest: list[str] = []
+    for argument in argv:
+        continues = overrides and overrides[-1].count("=") == 0 and not argument.startswith("--")
+        if continues:
+            overrides[-1] += f"={argument}"
+        else:
+            (overrides if argument.startswith("--config.") else rest).append(argument)
+    if rest and rest[0] in commands:
+        known = commands[rest[0]]._option_string_actions
+        flags = [argument.partition("=")[0] for argument in rest if argument.startswith("--") and argument != "--"]
+        flags += [] if commands[rest[0]].get_default("takes_overrides") else overrides
+        for flag in flags:
+            if flag not in known:
+                raise UserError(f"hiertx {rest[0]} has no flag {flag}.{suggestion(flag, known)}")
+    return root.parse_args(rest, argparse.Namespace(overrides=overrides))

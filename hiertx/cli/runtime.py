@@ -1,0 +1,24 @@
+"""Process-wide settings that make the commands faster. The Python API leaves the caller's process alone."""
+
+import ctypes
+import logging
+import os
+import platform
+
+import jax
+
+from hiertx.workdir import cache_folder
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def configure() -> None:
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
+        # By default glibc maps and unmaps a CPU step's buffers every time, and the kernel zeroes each page again.
+        libc = ctypes.CDLL(None)
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**30), (_M_ARENA_MAX, 1)):
+            libc.mallopt(option, value)

@@ -1,0 +1,33 @@
+import argparse
+import itertools
+import sys
+
+from hiertx.cli import runtime
+from hiertx.data.text import decoded_lines
+from hiertx.decoding.translator import SearchOptions
+from hiertx.trained import load
+
+_LINES_AT_A_TIME = 4096
+
+
+def run(arguments: argparse.Namespace) -> None:
+    runtime.configure()
+    model = load(arguments.workdir, step=arguments.step)
+    n_best = arguments.n_best or 1
+    options = {
+        "beam": arguments.beam or max(n_best, SearchOptions.beam),
+        "length_penalty": arguments.length_penalty,
+        "batch_size": arguments.batch_size,
+    }
+    # Refuses a wrong direction or option before waiting for input.
+    model.n_best([], arguments.src, arguments.tgt, n_best, **options)
+    lines = decoded_lines(sys.stdin.buffer, "stdin")
+    numbers = itertools.count(1)
+    while chunk := list(itertools.islice(lines, 1 if sys.stdin.isatty() else _LINES_AT_A_TIME)):
+        for ranked in model.n_best(chunk, arguments.src, arguments.tgt, n_best, **options):
+            number = next(numbers)
+            rows = (
+                [f"{number}\t{score:.4f}\t{text}" for text, score in ranked] if arguments.n_best else [ranked[0].text]
+            )
+            sys.stdout.buffer.write("".join(f"{row}\n" for row in rows).encode())
+        sys.stdout.buffer.flush()

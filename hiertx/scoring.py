@@ -1,0 +1,44 @@
+"""Scores a workdir's model on a split."""
+
+import logging
+from typing import Any
+
+from hiertx.data.corpus import CorpusFolder, Pair
+from hiertx.decoding.translator import SearchOptions
+from hiertx.errors import UserError
+from hiertx.evaluation.off_target import LanguageGuesser
+from hiertx.evaluation.scores import evaluate
+from hiertx.languages.codes import Direction
+from hiertx.trained import inference_mesh
+from hiertx.training.restore import restore
+from hiertx.training.setup import all_directions_of, directions_of
+from hiertx.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+
+def evaluate_workdir(
+    workdir: Workdir, split: str, options: SearchOptions, step: int | None = None, data: str | None = None
+) -> dict[str, Any]:
+    sets = _sets(workdir, "dev" if split == "valid" else split, data)
+    translator, step = restore(workdir, inference_mesh(workdir), step)
+    guesser = LanguageGuesser(translator.vocabulary, translator.routes.languages, workdir.piece_counts())
+    settings = {"split": split, "step": step, "beam": options.beam, "length_penalty": options.length_penalty}
+    return evaluate(translator, guesser, sets, options) | settings
+
+
+def _sets(workdir: Workdir, split: str, data: str | None) -> dict[Direction, list[Pair]]:
+    if data:
+        corpus = CorpusFolder(data)
+        files = {direction: corpus.find(split, direction) for direction in all_directions_of(workdir)}
+        sets = {each: [pair for pair in found.rows() if all(pair)] if found else [] for each, found in files.items()}
+    else:
+        sets = {direction: workdir.pairs(split, direction) for direction in directions_of(workdir)}
+    if not any(sets.values()):
+        raise UserError(
+            f"{data or 'The corpus that this model was trained on'} has no {split} split for its directions. "
+            f"Use --split=dev, or give a folder with {split} files in --data."
+        )
+    if missing := [str(direction) for direction, pairs in sets.items() if not pairs]:
+        log.warning("Left out, for lack of a %s split: %s", split, ", ".join(missing))
+    return {direction: pairs for direction, pairs in sets.items() if pairs}

@@ -1,0 +1,36 @@
+"""Results go to stdout. Progress and logs go to stderr, through one console so that lines print above a progress bar."""
+
+import logging
+from collections.abc import Sequence
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+
+STDERR = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        STDERR.print(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def show_logs(level: int = logging.INFO) -> None:
+    logger = logging.getLogger("hiertx")
+    logger.handlers = [_Handler()]
+    logger.setLevel(level)
+    logger.propagate = False
+
+
+def print_result(result: RenderableType) -> None:
+    """In a pipe or file, nothing is wrapped or cut to a terminal's width."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    console.print(result)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    print_result(table)

@@ -1,0 +1,119 @@
+"""`hiertx.load`, and the model that it returns."""
+
+import logging
+from collections.abc import Iterable
+
+import jax.numpy as jnp
+from etils import epath
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
+
+from hiertx.config import MeshConfig
+from hiertx.data.text import clean
+from hiertx.decoding.activations import sentence_activations
+from hiertx.decoding.translator import SearchOptions, Translation
+from hiertx.errors import UserError
+from hiertx.languages import codes
+from hiertx.languages.codes import Direction
+from hiertx.model.sharding import make_mesh
+from hiertx.training.restore import restore
+from hiertx.training.setup import all_directions_of
+from hiertx.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+
+def load(workdir: epath.PathLike, *, step: int | None = None) -> "Model":
+    """Loads the checkpoint with the best mean dev BLEU, or that of `step`."""
+    return Model(Workdir.open(workdir), step)
+
+
+def inference_mesh(workdir: Workdir) -> Mesh:
+    """The mesh that the model trained on, if these devices can form it; otherwise all of them, data-parallel."""
+    config = workdir.config()
+    try:
+        return make_mesh(config.mesh, config.model)
+    except UserError:
+        return make_mesh(MeshConfig())
+
+
+class Model:
+    def __init__(self, workdir: Workdir, step: int | None) -> None:
+        self._translator, self._step = restore(workdir, inference_mesh(workdir), step)
+        self._trained = all_directions_of(workdir)
+        self._noted: set[Direction] = set()
+
+    @property
+    def directions(self) -> list[str]:
+        """The directions that the model was trained on, such as `"tr-de"`."""
+        return [str(direction) for direction in self._trained]
+
+    def translate(
+        self,
+        lines: Iterable[str],
+        src: str,
+        tgt: str,
+        *,
+        beam: int = SearchOptions.beam,
+        length_penalty: float = SearchOptions.length_penalty,
+        batch_size: int = SearchOptions.batch_size,
+    ) -> list[str]:
+        """One translation for each line."""
+        options = SearchOptions(beam, length_penalty, batch_size)
+        return self._translator.best(_cleaned(lines), self._direction(src, tgt), options)
+
+    def n_best(
+        self,
+        lines: Iterable[str],
+        src: str,
+        tgt: str,
+        n: int,
+        *,
+        beam: int | None = None,
+        length_penalty: float = SearchOptions.length_penalty,
+        batch_size: int = SearchOptions.batch_size,
+    ) -> list[list[Translation]]:
+        """The `n` best `(text, score)` pairs for each line. The beam is 4, or `n` if that is larger."""
+        options = SearchOptions(max(n, SearchOptions.beam) if beam is None else beam, length_penalty, batch_size)
+        if not 1 <= n <= options.beam:
+            raise UserError(f"n_best must be between 1 and the beam ({options.beam}), not {n}.")
+        return [ranked[:n] for ranked in self._translator.ranked(_cleaned(lines), self._direction(src, tgt), options)]
+
+    def activations(
+        self,
+        lines: Iterable[str],
+        src: str,
+        tgt: str,
+        references: Iterable[str] | None = None,
+        *,
+        batch_size: int = SearchOptions.batch_size,
+    ) -> dict[str, Float[Array, "sentences width"]]:
+        """Each layer's output, averaged over a sentence's pieces. With `references`, the decoder's layers too."""
+        sources = _cleaned(lines)
+        targets = None if references is None else _cleaned(references)
+        if targets is not None and len(targets) != len(sources):
+            raise UserError(f"There are {len(sources)} lines but {len(targets)} references. Give one for each line.")
+        batch_size = SearchOptions(batch_size=batch_size).batch_size
+        means = sentence_activations(self._translator, sources, self._direction(src, tgt), targets, batch_size)
+        return {name: jnp.asarray(array) for name, array in means.items()}
+
+    def _direction(self, src: str, tgt: str) -> Direction:
+        routes = self._translator.routes
+        source, target = codes.match(src, routes.encoder.languages), codes.match(tgt, routes.decoder.languages)
+        if source is None or target is None:
+            raise UserError(
+                f"This model cannot translate {f'from {src}' if source is None else f'into {tgt}'}. Its sources are "
+                f"{', '.join(routes.encoder.languages)} and its targets are {', '.join(routes.decoder.languages)}; "
+                f"it was trained on {', '.join(self.directions)}."
+            )
+        direction = Direction(source, target)
+        if direction not in self._trained and direction not in self._noted:
+            self._noted.add(direction)
+            log.warning("%s is zero-shot: the model knows both languages, but was not trained on this pair", direction)
+        return direction
+
+
+def _cleaned(lines: Iterable[str]) -> list[str]:
+    if isinstance(lines, str):
+        raise UserError("Give a list of sentences, not one string.")
+    return [clean(line.removeprefix("\ufeff")) for line in lines]

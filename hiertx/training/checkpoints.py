@@ -1,0 +1,141 @@
+"""Orbax checkpoints, one folder per step. A checkpoint holds no mesh, so it loads on any."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import orbax.checkpoint as ocp
+from jaxtyping import Array, PyTree, UInt32
+
+from hiertx.errors import RunError, UserError
+from hiertx.model.blocks import Parameters
+from hiertx.training import hosts
+from hiertx.training.schedule import Progress
+from hiertx.training.step import State
+from hiertx.workdir import Workdir
+
+log = logging.getLogger(__name__)
+Loaded = TypeVar("Loaded")
+
+
+@jax.jit
+def _checksum(tree: PyTree) -> UInt32[Array, ""]:
+    """A flipped bit inside a data file can load without complaint. An integer sum is the same on every mesh."""
+    return sum(jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in jax.tree.leaves(tree))
+
+
+def _first_line(error: Exception) -> str:
+    while error.__cause__ is not None and isinstance(error.__cause__, Exception):
+        error = error.__cause__
+    return str(error).split("\n")[0].split(" [source locations")[0][:300] or type(error).__name__
+
+
+class Checkpoints:
+    def __init__(self, workdir: Workdir) -> None:
+        self._workdir = workdir
+        self._folder = workdir.checkpoints_folder
+
+    def steps(self) -> list[int]:
+        folders = self._folder.iterdir() if self._folder.exists() else []
+        return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
+
+    def save(self, state: State, progress: Progress, keep: int) -> None:
+        """Older checkpoints go only once the new one is whole. The best one always stays."""
+        items = state._asdict()
+        record = {
+            "progress": dataclasses.asdict(progress),
+            "checksums": {k: int(_checksum(v)) for k, v in items.items()},
+        }
+        arrays = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
+        try:
+            with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+                args = ocp.args.Composite(record=ocp.args.JsonSave(record), **arrays)
+                checkpointer.save(self._folder / str(progress.step), args=args, force=True)
+        except Exception as error:
+            if hosts.is_leader():
+                self._remove_unfinished()
+            raise RunError(
+                f"Could not save step {progress.step} in {self._folder}: {_first_line(error)}. Earlier checkpoints "
+                "are untouched. If the disk is full, free some space; then run train again to resume."
+            ) from error
+        if hosts.is_leader():
+            self._remove_unfinished()
+            for step in self.steps()[:-keep]:
+                if step != progress.best_step:
+                    self._remove(step)
+
+    def _remove(self, step: int) -> None:
+        folder = self._folder / str(step)
+        # After the rename, a kill halfway through deleting leaves nothing that looks like a checkpoint.
+        (folder if self._workdir.in_bucket else folder.rename(self._folder / f"{step}.deleting")).rmtree()
+
+    def _remove_unfinished(self) -> None:
+        for folder in list(self._folder.iterdir()) if self._folder.exists() else []:
+            if ".orbax-checkpoint-tmp" in folder.name or folder.name.endswith(".deleting"):
+                folder.rmtree(missing_ok=True)
+
+    def _record(self, step: int) -> dict[str, Any]:
+        return json.loads((self._folder / str(step) / "record" / "metadata").read_bytes())
+
+    def progress(self, step: int) -> Progress:
+        return Progress(**self._record(step)["progress"])
+
+    def _restore(self, step: int, **shapes: PyTree) -> dict[str, PyTree]:
+        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+            args = ocp.args.Composite(**{name: ocp.args.StandardRestore(tree) for name, tree in shapes.items()})
+            restored = checkpointer.restore(self._folder / str(step), args=args)
+        for name in shapes:
+            if int(_checksum(restored[name])) != self._record(step)["checksums"][name]:
+                raise ValueError(f"its {name} do not match their checksum")
+        return {name: restored[name] for name in shapes}
+
+    def _first_whole(self, steps: list[int], read: Callable[[int], Loaded]) -> Loaded:
+        for step in steps:
+            try:
+                return read(step)
+            except Exception as error:  # Orbax and TensorStore raise many kinds.
+                if "out of memory" in str(error).lower():
+                    raise
+                log.warning("The checkpoint of step %d is damaged and was skipped: %s", step, _first_line(error))
+        raise UserError(
+            f"No checkpoint in {self._folder} can be read. Restore one from a copy, or delete that folder to train "
+            "from the start."
+        )
+
+    def resume(self, shapes: State) -> tuple[State, Progress] | None:
+        """The latest checkpoint that is whole. Damaged ones after it are set aside, not deleted."""
+        steps = self.steps()
+        if not steps:
+            return None
+        state, progress = self._first_whole(
+            steps[::-1], lambda step: (State(**self._restore(step, **shapes._asdict())), self.progress(step))
+        )
+
+        def set_aside() -> None:
+            for step in steps:
+                if step > progress.step and not self._workdir.in_bucket:
+                    (self._folder / f"{step}.damaged").rmtree(missing_ok=True)
+                    (self._folder / str(step)).rename(self._folder / f"{step}.damaged")
+
+        hosts.on_leader(set_aside)
+        return state, progress
+
+    def parameters(self, shapes: Parameters, step: int | None = None) -> tuple[Parameters, int]:
+        """Those of `step`, or by default those with the best mean dev score."""
+        steps = self.steps()
+        if not steps:
+            raise UserError(
+                f"{self._workdir.root} has no checkpoint yet. Run hiertx train, or wait for its first save."
+            )
+        if step is not None and step not in steps:
+            raise UserError(f"There is no checkpoint of step {step}. The steps saved are {', '.join(map(str, steps))}.")
+        if step is None:
+            best = self._first_whole(steps[::-1], self.progress).best_step
+            steps.sort(key=lambda each: (each != best, -each))
+        return self._first_whole(
+            steps if step is None else [step], lambda each: (self._restore(each, parameters=shapes)["parameters"], each)
+        )

@@ -1,0 +1,72 @@
+"""What a run shows while it trains: a progress bar, log lines and rows of metrics. Only process 0 has one."""
+
+import logging
+import time
+from typing import Any
+
+from rich import progress as bars
+
+from hiertx.terminal import STDERR
+from hiertx.training.metrics import MetricsLog
+from hiertx.training.schedule import Progress
+from hiertx.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+class Reporter:
+    def __init__(self, workdir: Workdir, first_step: int) -> None:
+        self.metrics = MetricsLog(workdir, first_step)
+        self._bar = bars.Progress(
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TextColumn("{task.description}"),
+            bars.TimeRemainingColumn(),
+            console=STDERR,
+            transient=True,
+            speed_estimate_period=300,
+            disable=not (STDERR.is_terminal or STDERR.is_jupyter),
+        )
+        self._task = self._bar.add_task("", completed=first_step)
+        self._bar.start()
+        self._last_line = -float("inf")
+        self._loss = 0.0
+        self._tokens = self._finite_tokens = 0
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        """Keeps compiling, validating and saving out of the speed."""
+        self._started = time.perf_counter()
+
+    def count(self, loss: float, tokens: int, finite: bool) -> None:
+        self._tokens += tokens
+        if finite:
+            self._loss += loss * tokens
+            self._finite_tokens += tokens
+
+    def take_row(self, progress: Progress, rate: float, last_step: int) -> dict[str, Any]:
+        """Sums up the steps since the previous row."""
+        loss = self._loss / self._finite_tokens if self._finite_tokens else None
+        speed = self._tokens / (time.perf_counter() - self._started)
+        self._loss, self._tokens, self._finite_tokens = 0.0, 0, 0
+        summary = f"loss {float('nan') if loss is None else loss:.3f}, {speed:,.0f} tokens/s"
+        self._bar.update(self._task, completed=progress.step, total=last_step, description=summary)
+        if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LOG_LINES:
+            left = self._bar.tasks[0].time_remaining
+            log.info(
+                "step %d/%d: %s%s", progress.step, last_step, summary, f", {left / 60:.1f} min left" if left else ""
+            )
+            self._last_line = time.monotonic()
+        return {
+            "step": progress.step,
+            "loss": loss,
+            "learning_rate": rate,
+            "tokens_per_second": speed,
+            "skipped_steps": progress.skipped_steps,
+        }
+
+    def close(self) -> None:
+        self._bar.stop()
+        self.metrics.close()
