@@ -9,9 +9,8 @@ from hiertx.errors import UserError
 from hiertx.evaluation.off_target import LanguageGuesser
 from hiertx.evaluation.scores import evaluate
 from hiertx.languages.codes import Direction
-from hiertx.trained import inference_mesh
-from hiertx.training.restore import restore
-from hiertx.training.setup import all_directions_of, directions_of
+from hiertx.training.restore import inference_mesh, restore
+from hiertx.training.setup import corpus_sizes, directions_of
 from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ def evaluate_workdir(
 def _sets(workdir: Workdir, split: str, data: str | None) -> dict[Direction, list[Pair]]:
     if data:
         corpus = CorpusFolder(data)
-        files = {direction: corpus.find(split, direction) for direction in all_directions_of(workdir)}
+        files = {direction: corpus.find(split, direction) for direction in corpus_sizes(workdir)}
         sets = {each: [pair for pair in found.rows() if all(pair)] if found else [] for each, found in files.items()}
     else:
         sets = {direction: workdir.pairs(split, direction) for direction in directions_of(workdir)}

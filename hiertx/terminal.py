@@ -1,4 +1,4 @@
-"""Results go to stdout. Progress and logs go to stderr, through one console so that lines print above a progress bar."""
+"""Results go to stdout. Progress and logs share one stderr console, so that lines print above a progress bar."""
 
 import logging
 from collections.abc import Sequence

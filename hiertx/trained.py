@@ -5,19 +5,16 @@ from collections.abc import Iterable
 
 import jax.numpy as jnp
 from etils import epath
-from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from hiertx.config import MeshConfig
 from hiertx.data.text import clean
 from hiertx.decoding.activations import sentence_activations
 from hiertx.decoding.translator import SearchOptions, Translation
 from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
-from hiertx.model.sharding import make_mesh
-from hiertx.training.restore import restore
-from hiertx.training.setup import all_directions_of
+from hiertx.training.restore import inference_mesh, restore
+from hiertx.training.setup import corpus_sizes
 from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -28,19 +25,10 @@ def load(workdir: epath.PathLike, *, step: int | None = None) -> "Model":
     return Model(Workdir.open(workdir), step)
 
 
-def inference_mesh(workdir: Workdir) -> Mesh:
-    """The mesh that the model trained on, if these devices can form it; otherwise all of them, data-parallel."""
-    config = workdir.config()
-    try:
-        return make_mesh(config.mesh, config.model)
-    except UserError:
-        return make_mesh(MeshConfig())
-
-
 class Model:
     def __init__(self, workdir: Workdir, step: int | None) -> None:
         self._translator, self._step = restore(workdir, inference_mesh(workdir), step)
-        self._trained = all_directions_of(workdir)
+        self._trained = list(corpus_sizes(workdir))
         self._noted: set[Direction] = set()
 
     @property
@@ -59,8 +47,8 @@ class Model:
         batch_size: int = SearchOptions.batch_size,
     ) -> list[str]:
         """One translation for each line."""
-        options = SearchOptions(beam, length_penalty, batch_size)
-        return self._translator.best(_cleaned(lines), self._direction(src, tgt), options)
+        found = self.n_best(lines, src, tgt, 1, beam=beam, length_penalty=length_penalty, batch_size=batch_size)
+        return [ranked[0].text for ranked in found]
 
     def n_best(
         self,
@@ -77,7 +65,8 @@ class Model:
         options = SearchOptions(max(n, SearchOptions.beam) if beam is None else beam, length_penalty, batch_size)
         if not 1 <= n <= options.beam:
             raise UserError(f"n_best must be between 1 and the beam ({options.beam}), not {n}.")
-        return [ranked[:n] for ranked in self._translator.ranked(_cleaned(lines), self._direction(src, tgt), options)]
+        direction = self._direction(src, tgt)
+        return [ranked[:n] for ranked in self._translator.ranked({direction: _cleaned(lines)}, options)[direction]]
 
     def activations(
         self,

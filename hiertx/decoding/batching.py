@@ -19,16 +19,18 @@ def bucket_length(length: int) -> int:
     return max(_SHORTEST_BUCKET, 1 << (length - 1).bit_length())
 
 
-def batches(lengths: Sequence[int], batch_size: int, row_multiple: int) -> Iterator[Bucketed]:
+def buckets(lengths: Sequence[int], batch_size: int, row_multiple: int) -> Iterator[Bucketed]:
     """A sentence's bucket depends on its own length alone, so its neighbours never change how it is padded."""
-    buckets: dict[int, list[int]] = {}
+    by_length: dict[int, list[int]] = {}
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        buckets.setdefault(bucket_length(lengths[index]), []).append(index)
-    if len(lengths) <= _SMALL_BATCH:
-        batch_size = min(batch_size, _SMALL_BATCH)
-    batch_size = min(batch_size, max(64, bucket_length(len(lengths))))
-    for length, members in buckets.items():
+        by_length.setdefault(bucket_length(lengths[index]), []).append(index)
+    batch_size = min(batch_size, _SMALL_BATCH if len(lengths) <= _SMALL_BATCH else max(64, bucket_length(len(lengths))))
+    for length, members in by_length.items():
         size = max(1, batch_size * _FULL_BATCH_BUCKET // max(length, _FULL_BATCH_BUCKET))
-        rows = -(-size // row_multiple) * row_multiple
+        yield Bucketed(members, -(-size // row_multiple) * row_multiple, length)
+
+
+def batches(lengths: Sequence[int], batch_size: int, row_multiple: int) -> Iterator[Bucketed]:
+    for members, rows, length in buckets(lengths, batch_size, row_multiple):
         for start in range(0, len(members), rows):
             yield Bucketed(members[start : start + rows], rows, length)

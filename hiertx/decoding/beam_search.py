@@ -51,10 +51,14 @@ def beam_search(
     limits: Int[Array, " rows"],
     is_text: Bool[Array, " vocabulary"],
     alpha: Float[Array, ""],
+    stragglers: Int[Array, ""],
     beams: int,
     steps: int,
-) -> Hypotheses:
-    """`model` has one block per layer. Row i yields at most `limits[i] <= steps` tokens, EOS included."""
+) -> tuple[Hypotheses, Bool[Array, " rows"]]:
+    """Searches until at most `stragglers` rows are unfinished, and says which rows are done.
+
+    `model` has one block per layer. Row i yields at most `limits[i] <= steps` tokens, EOS included.
+    """
     rows, config, variables = len(source), model.config, {"params": parameters}
     memory = model.apply(variables, source[None], method=model.remember)
     source_mask = (source != PAD)[None, :, None, :]
@@ -101,4 +105,5 @@ def beam_search(
         ancestors=jnp.zeros((rows, beams, steps * beams), bool),
         caches=[KeyValues(empty, empty)] * config.decoder_layers,
     )
-    return jax.lax.while_loop(lambda search: ~search.done.all(), advance, start).finished
+    end = jax.lax.while_loop(lambda search: (~search.done).sum() > stragglers, advance, start)
+    return end.finished, end.done

@@ -1,20 +1,21 @@
 """Text in, text out: the one path that validation, `evaluate`, `translate` and the Python API all take."""
 
+import collections
 import dataclasses
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from hiertx.data.packing import padded
-from hiertx.data.special_ids import EOS
+from hiertx.data.special_ids import EOS, PAD
 from hiertx.data.vocabulary import Vocabulary
-from hiertx.decoding.batching import batches
+from hiertx.decoding.batching import buckets
 from hiertx.decoding.beam_search import beam_search
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
@@ -26,6 +27,7 @@ from hiertx.model.transformer import Transformer
 log = logging.getLogger(__name__)
 
 MAX_BEAM = 64
+Length = TypeVar("Length", int, np.ndarray)
 _gather = jax.jit(gather, static_argnums=0)
 
 
@@ -49,7 +51,7 @@ class Translation(NamedTuple):
     score: float
 
 
-def output_limit(source_length: int) -> int:
+def output_limit(source_length: Length) -> Length:
     return 3 * source_length + 8
 
 
@@ -76,21 +78,39 @@ class Translator:
         route = np.array([self.routes.path(direction)], np.int32)
         return for_groups(self.model, 1).clone(config=config), _gather(self.model, self.parameters, route)
 
-    def best(self, lines: Sequence[str], direction: Direction, options: SearchOptions) -> list[str]:
-        return [ranked[0].text for ranked in self.ranked(lines, direction, options)]
+    def best(self, inputs: Mapping[Direction, Sequence[str]], options: SearchOptions) -> dict[Direction, list[str]]:
+        return {
+            direction: [each[0].text for each in lines] for direction, lines in self.ranked(inputs, options).items()
+        }
 
-    def ranked(self, lines: Sequence[str], direction: Direction, options: SearchOptions) -> list[list[Translation]]:
+    def ranked(
+        self, inputs: Mapping[Direction, Sequence[str]], options: SearchOptions
+    ) -> dict[Direction, list[list[Translation]]]:
         """`options.beam` translations of each clean line, best first. A line with no text stays empty."""
-        parts = [self._parts(pieces) for pieces in self.vocabulary.encode(lines)]
-        long_lines = sum(len(each) > 1 for each in parts)
-        if long_lines:
+        parts = {
+            each: [self._parts(pieces) for pieces in self.vocabulary.encode(lines)] for each, lines in inputs.items()
+        }
+        if long_lines := sum(len(line) > 1 for lines in parts.values() for line in lines):
             log.info(
                 "%d line(s) exceed the %d tokens that the model was trained on; they are split between words and "
                 "translated in parts", long_lines, self.row_length,
             )  # fmt: skip
-        sources = [self.vocabulary.source_ids(part, direction.target) for each in parts for part in each]
-        found = iter(self._search(sources, direction, options))
-        return [_joined([next(found) for _ in each], options.beam) for each in parts]
+        # Directions that run the same blocks differ only in their tags, so they share batches.
+        sharing: dict[tuple[int, ...], list[Direction]] = {}
+        for direction in inputs:
+            sharing.setdefault(tuple(self.routes.path(direction)), []).append(direction)
+        results = {}
+        for directions in sharing.values():
+            sources = [
+                self.vocabulary.source_ids(part, each.target)
+                for each in directions
+                for line in parts[each]
+                for part in line
+            ]
+            found = iter(self._search(sources, directions[0], options))
+            for each in directions:
+                results[each] = [_joined([next(found) for _ in line], options.beam) for line in parts[each]]
+        return {direction: results[direction] for direction in inputs}
 
     def _parts(self, pieces: list[int]) -> list[list[int]]:
         room = max(1, self.row_length - 2)
@@ -108,28 +128,39 @@ class Translator:
         model, parameters = self.along(direction)
         is_text = self.vocabulary.is_text(parameters["embedding"]["table"].shape[1])
         results: list[list[Translation]] = [[] for _ in sources]
-        lengths = [len(ids) for ids in sources]
-        for members, rows, length in batches(lengths, options.batch_size, sharding.row_shards(self.mesh)):
-            source = padded([sources[index] for index in members], length, rows)
-            limits = np.zeros(rows, np.int32)
-            limits[: len(members)] = [output_limit(lengths[index]) for index in members]
-            found = beam_search(
-                model,
-                parameters,
-                sharding.to_devices(source, self.mesh, "rows"),
-                sharding.to_devices(limits, self.mesh, "rows"),
-                is_text,
-                np.float32(options.length_penalty),
-                beams=options.beam,
-                steps=output_limit(length),
-            )
-            tokens, scores = (sharding.to_host(array).tolist() for array in found)
-            for row, index in enumerate(members):
-                results[index] = [
-                    Translation(self.vocabulary.decode(ids[: ids.index(EOS)] if EOS in ids else []), score)
-                    for ids, score in zip(tokens[row], scores[row], strict=True)
-                ]
+        for waiting, rows, length in buckets(
+            list(map(len, sources)), options.batch_size, sharding.row_shards(self.mesh)
+        ):
+            # One sentence that runs on to its limit would hold up a whole batch, so such sentences go to the back of
+            # the queue and start again together.
+            queue, fresh = collections.deque(waiting), len(waiting)
+            while queue:
+                stragglers = rows // 8 if fresh > 0 and len(queue) > rows else 0
+                members = [queue.popleft() for _ in range(min(rows, len(queue)))]
+                fresh -= rows
+                source = padded([sources[index] for index in members], length, rows)
+                limits = np.where(source[:, 0] == PAD, 0, output_limit((source != PAD).sum(1, dtype=np.int32)))
+                found = beam_search(
+                    model,
+                    parameters,
+                    sharding.to_devices(source, self.mesh, "rows"),
+                    sharding.to_devices(limits, self.mesh, "rows"),
+                    is_text,
+                    np.float32(options.length_penalty),
+                    np.int32(stragglers),
+                    beams=options.beam,
+                    steps=output_limit(length),
+                )
+                (tokens, scores), done = jax.tree.map(sharding.to_host, found)
+                for row, index in enumerate(members):
+                    if done[row]:
+                        results[index] = list(map(self._translation, tokens[row].tolist(), scores[row].tolist()))
+                    else:
+                        queue.append(index)
         return results
+
+    def _translation(self, ids: list[int], score: float) -> Translation:
+        return Translation(self.vocabulary.decode(ids[: ids.index(EOS)] if EOS in ids else []), score)
 
 
 def _joined(parts: list[list[Translation]], beam: int) -> list[Translation]:

@@ -30,25 +30,32 @@ def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def bleu(translator: Translator, pairs: Sequence[Pair], direction: Direction, options: SearchOptions) -> float:
-    sources, references = zip(*pairs, strict=True)
-    return bleu_metric(direction.target).corpus_score(translator.best(sources, direction, options), [references]).score
+def _translated(
+    translator: Translator, sets: Mapping[Direction, Sequence[Pair]], options: SearchOptions
+) -> dict[Direction, list[str]]:
+    return translator.best({direction: [source for source, _ in pairs] for direction, pairs in sets.items()}, options)
+
+
+def greedy_bleu(translator: Translator, sets: Mapping[Direction, Sequence[Pair]]) -> dict[Direction, float]:
+    return {
+        direction: bleu_metric(direction.target).corpus_score(lines, [[target for _, target in sets[direction]]]).score
+        for direction, lines in _translated(translator, sets, SearchOptions(beam=1)).items()
+    }
 
 
 def evaluate(
     translator: Translator, guesser: LanguageGuesser, sets: Mapping[Direction, Sequence[Pair]], options: SearchOptions
 ) -> dict[str, Any]:
     directions: dict[str, dict[str, Any]] = {}
-    for direction, pairs in sets.items():
-        log.info("Translating %d sentences of %s", len(pairs), direction)
-        sources, references = zip(*pairs, strict=True)
-        hypotheses = translator.best(sources, direction, options)
+    log.info("Translating %s sentences", f"{sum(map(len, sets.values())):,}")
+    for direction, hypotheses in _translated(translator, sets, options).items():
+        references = [target for _, target in sets[direction]]
         metrics = {"bleu": bleu_metric(direction.target), "chrf": CHRF()}
         directions[str(direction)] = {
             **{name: metric.corpus_score(hypotheses, [references]).score for name, metric in metrics.items()},
             "off_target": guesser.off_target_rate(hypotheses, direction.target),
             "reference_off_target": guesser.off_target_rate(references, direction.target),
-            "sentences": len(pairs),
+            "sentences": len(references),
             "signatures": {name: str(metric.get_signature()) for name, metric in metrics.items()},
         }
     mean = {

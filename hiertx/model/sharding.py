@@ -1,7 +1,7 @@
 """The mesh, and every rule for placing an array on it.
 
 Rows of a batch split over `data` and `fsdp`. A weight's model-width axis splits over `fsdp`; its heads, feed-forward
-units or vocabulary split over `tensor`. The stack axis never splits, so gathering a block moves nothing between devices.
+units or vocabulary split over `tensor`. The stack axis never splits, so gathering a block needs no communication.
 """
 
 import dataclasses
@@ -35,7 +35,6 @@ _ARRAYS = {
     "tokens": P(None, _ROWS),  # [groups, rows, length, ...]
     "hidden": P(None, _ROWS, None, "tensor"),  # [groups, rows, length, heads or units]
     "logits": P(_ROWS, None, "tensor"),  # [rows, length, vocabulary]
-    "languages": P((*_ROWS, "tensor")),  # [languages, ...]: each device analyses whole languages
 }
 
 

@@ -2,12 +2,24 @@
 
 from jax.sharding import Mesh
 
+from hiertx.config import MeshConfig
 from hiertx.decoding.translator import Translator
+from hiertx.errors import UserError
 from hiertx.model import sharding
 from hiertx.model.blocks import Parameters, parameter_shapes
 from hiertx.model.transformer import Transformer
 from hiertx.training.checkpoints import Checkpoints
+from hiertx.training.step import initial_state, state_shapes
 from hiertx.workdir import Workdir
+
+
+def inference_mesh(workdir: Workdir) -> Mesh:
+    """The mesh that the model trained on, if these devices can form it; otherwise all of them, data-parallel."""
+    config = workdir.config()
+    try:
+        return sharding.make_mesh(config.mesh, config.model)
+    except UserError:
+        return sharding.make_mesh(MeshConfig())
 
 
 def model_of(workdir: Workdir, mesh: Mesh) -> Transformer:
@@ -25,3 +37,9 @@ def restore(workdir: Workdir, mesh: Mesh, step: int | None = None) -> tuple[Tran
     shapes = sharding.with_shardings(parameter_shapes(model_of(workdir, mesh)), mesh)
     parameters, step = Checkpoints(workdir).parameters(shapes, step)
     return translator_of(workdir, mesh, parameters), step
+
+
+def untrained(workdir: Workdir, mesh: Mesh) -> Translator:
+    """The model with the random weights that its seed gives."""
+    model, config = model_of(workdir, mesh), workdir.config()
+    return translator_of(workdir, mesh, initial_state(model, config, state_shapes(model, config)).parameters)

@@ -28,10 +28,11 @@ def directions_of(workdir: Workdir) -> list[Direction]:
     return [Direction(*name.split("-")) for name in workdir.corpus()["directions"]]
 
 
-def all_directions_of(workdir: Workdir) -> list[Direction]:
-    """Those of the runs that it started from, too."""
-    inherited = [Direction(*name.split("-")) for name in workdir.corpus()["inherited_directions"]]
-    return list(dict.fromkeys(inherited + directions_of(workdir)))
+def corpus_sizes(workdir: Workdir) -> dict[Direction, int]:
+    """The training pairs of each direction, in this run or in those that it started from."""
+    corpus = workdir.corpus()
+    sizes = corpus["inherited_pairs"] | {name: report["pairs"] for name, report in corpus["directions"].items()}
+    return {Direction(*name.split("-")): size for name, size in sizes.items()}
 
 
 def set_up(workdir: Workdir, request: Request) -> None:
@@ -88,7 +89,7 @@ def _create(workdir: Workdir, request: Request) -> None:
     report, piece_counts = prepare(
         workdir, config, directions, routes.languages, parent.vocabulary() if parent else None
     )
-    report["inherited_directions"] = [str(each) for each in all_directions_of(parent)] if parent else []
+    report["inherited_pairs"] = {str(each): size for each, size in corpus_sizes(parent).items()} if parent else {}
     if parent:
         for code, counts in zip(known, parent.piece_counts(), strict=True):
             piece_counts[routes.languages.index(code), : len(counts)] += counts

@@ -1,6 +1,5 @@
 """Each direction's dev loss and greedy BLEU."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,24 +10,20 @@ from hiertx.data.corpus import Pair
 from hiertx.data.packing import pack, pair_length
 from hiertx.data.prepare import encode_pairs
 from hiertx.data.special_ids import PAD
-from hiertx.decoding.translator import SearchOptions, Translator
-from hiertx.evaluation.scores import bleu
+from hiertx.decoding.translator import Translator
+from hiertx.evaluation.scores import greedy_bleu
 from hiertx.languages.codes import Direction
 from hiertx.model import sharding
 from hiertx.model.loss import summed_loss
 
-_GREEDY = SearchOptions(beam=1, batch_size=32)
 _ROWS_PER_SHARD = 8
-_summed_loss = functools.partial(jax.jit, static_argnums=0)(summed_loss)
+_summed_loss = jax.jit(summed_loss, static_argnums=0)
 
 
 def validate(translator: Translator, sets: Mapping[Direction, Sequence[Pair]]) -> dict[str, Any]:
     directions = {
-        str(direction): {
-            "loss": mean_loss(translator, pairs, direction),
-            "bleu": bleu(translator, pairs, direction, _GREEDY),
-        }
-        for direction, pairs in sets.items()
+        str(direction): {"loss": mean_loss(translator, sets[direction], direction), "bleu": bleu}
+        for direction, bleu in greedy_bleu(translator, sets).items()
     }
     means = {name: float(np.mean([each[name] for each in directions.values()])) for name in ("loss", "bleu")}
     return means | {"directions": directions}
