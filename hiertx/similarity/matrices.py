@@ -1,0 +1,77 @@
+"""Each measure for all pairs of languages. A language is whitened once; a pair then costs a matmul and a small SVD."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from hiertx.errors import UserError
+from hiertx.similarity.chunks import AnyMesh, over_items, over_pairs
+from hiertx.similarity.measures import cka_factor, mean_correlation, projection_weighted
+from hiertx.similarity.subspace import Subspace, subspace
+
+Activations = Float[Array, "languages n d"]
+Matrix = Float[Array, "languages languages"]
+
+# At this many samples per kept direction, unrelated data already scores about 0.4.
+SAMPLES_PER_DIRECTION = 5
+_RANK_MULTIPLE = 16
+
+
+def check_measure(variance: Float[Array, ""] | float, rank: int | None) -> None:
+    if not isinstance(variance, jax.core.Tracer) and not 0 < variance <= 1:
+        raise UserError(f"variance is a share, above 0 and at most 1, not {variance}.")
+    if rank is not None and rank < 1:
+        raise UserError(f"rank must be 1 or more, not {rank}.")
+
+
+def too_few_samples(samples: int, rank: int) -> str | None:
+    if samples >= SAMPLES_PER_DIRECTION * rank:
+        return None
+    return (
+        f"{samples} sentences are too few for a kept rank of {rank}: even unrelated data will score high. "
+        f"Use {SAMPLES_PER_DIRECTION * rank} or more, or keep a rank of {max(1, samples // SAMPLES_PER_DIRECTION)}."
+    )
+
+
+def as_float32(x: ArrayLike) -> Float[Array, "*languages n d"]:
+    if not isinstance(x, jax.Array):
+        x = np.asarray(x)
+        if x.dtype == np.float64:
+            # Rounding first would lose a small signal on a large offset.
+            x = x - x[..., :1, :]
+    return jnp.asarray(x, jnp.float32)
+
+
+@functools.partial(jax.jit, static_argnames=("rank", "mesh"))
+def _subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh) -> Subspace:
+    return over_items(lambda x, share: subspace(x, share, rank), activations, variance, mesh)
+
+
+def subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh = None) -> Subspace:
+    """Outside `jit` the ranks are known, so rows that are zero for every language are dropped."""
+    found = _subspaces(activations, variance, rank, mesh)
+    if isinstance(found.rank, jax.core.Tracer):
+        return found
+    rows = max(1, -(-int(found.rank.max()) // _RANK_MULTIPLE)) * _RANK_MULTIPLE
+    return Subspace(found.basis[:, :rows], found.loadings[:, :rows], found.rank)
+
+
+@functools.partial(jax.jit, static_argnames="mesh")
+def svcca_scores(spaces: Subspace, mesh: AnyMesh = None, order: Int[Array, " n"] | None = None) -> Matrix:
+    """With `order`, one language of each pair has its sentences shuffled, which gives the score of chance."""
+    other = spaces.basis if order is None else spaces.basis[..., order]
+    return over_pairs(mean_correlation, spaces.basis, other, spaces.rank, mesh)
+
+
+@functools.partial(jax.jit, static_argnames="mesh")
+def pwcca_scores(spaces: Subspace, mesh: AnyMesh = None) -> Matrix:
+    return over_pairs(projection_weighted, spaces.basis, spaces.basis, (spaces.loadings, spaces.rank), mesh)
+
+
+@functools.partial(jax.jit, static_argnames="mesh")
+def cka_scores(activations: Activations, mesh: AnyMesh = None) -> Matrix:
+    factors = over_items(lambda x, _: cka_factor(x), activations, (), mesh)
+    return over_pairs(lambda product, *_: jnp.square(product).sum(), factors, factors, jnp.zeros(len(factors)), mesh)
