@@ -1,0 +1,60 @@
+"""Everything that `analyze` measures, as numbers. Tables, figures and the report are drawn from this."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hiertx.analysis.clustering import DerivedTree, derive_tree
+from hiertx.analysis.layer_scores import LayerScores, Measure, layer_scores
+from hiertx.analysis.sentences import FEWEST_SENTENCES
+from hiertx.analysis.views import View
+from hiertx.errors import UserError
+from hiertx.similarity.matrices import too_few_samples
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Measured:
+    view: View
+    layers: dict[str, LayerScores]
+    derived: DerivedTree | None
+
+    @property
+    def top(self) -> LayerScores:
+        return self.layers[self.view.top_layer]
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    measure: Measure
+    views: list[Measured]
+    # The same views of the model before training, if they were asked for.
+    untrained: list[Measured]
+    warnings: list[str]
+
+    def by_model(self) -> list[tuple[str, Measured]]:
+        return [("trained", each) for each in self.views] + [("untrained", each) for each in self.untrained]
+
+
+def measure_views(views: Sequence[View], measure: Measure, subsamples: int) -> list[Measured]:
+    measured = []
+    for view in views:
+        log.info("Comparing %s: %d entries at %d layers", view.title, len(view.labels), len(view.layers))
+        layers = {}
+        for name, load in view.layers.items():
+            stack = load()
+            if stack.shape[1] < FEWEST_SENTENCES:
+                raise UserError(f"{name} has {stack.shape[1]} sentences, too few to compare. Use hundreds or more.")
+            layers[name] = layer_scores(stack, measure, cross_checks=view.is_main)
+        derived = derive_tree(view, layers[view.top_layer], measure, subsamples) if view.trees else None
+        measured.append(Measured(view, layers, derived))
+    return measured
+
+
+def sample_warnings(views: Sequence[Measured]) -> list[str]:
+    layers = [scores for each in views for scores in each.layers.values()]
+    worst = max(layers, key=lambda scores: scores.ranks.max() / scores.samples)
+    message = too_few_samples(worst.samples, int(worst.ranks.max()))
+    return [message] if message else []

@@ -1,0 +1,58 @@
+"""One layer's similarity matrices, each score with its kept ranks and its shuffled baseline."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Float, Int
+
+from hiertx.analysis.views import Stack
+from hiertx.similarity import matrices
+
+Square = Float[np.ndarray, "languages languages"]
+
+
+@dataclass(frozen=True)
+class Measure:
+    variance: float = 0.99
+    rank: int | None = None
+    mesh: Mesh | None = None
+
+    def __post_init__(self) -> None:
+        matrices.check_measure(self.variance, self.rank)
+
+    def __str__(self) -> str:
+        return f"the first {self.rank} directions" if self.rank else f"{self.variance * 100:g}% of the variance"
+
+
+@dataclass(frozen=True)
+class LayerScores:
+    svcca: Square
+    chance: Square
+    ranks: Int[np.ndarray, " languages"]
+    samples: int
+    cka: Square | None = None
+    pwcca: Square | None = None
+
+    @property
+    def excess(self) -> Square:
+        """0 at chance and 1 for identical views. Unlike the raw score, it does not favour languages of high rank."""
+        return (self.svcca - self.chance) / np.maximum(1 - self.chance, 1e-3)
+
+
+def layer_scores(stack: Stack, measure: Measure, cross_checks: bool = False) -> LayerScores:
+    activations = matrices.as_float32(stack)
+    spaces = matrices.subspaces(activations, measure.variance, measure.rank, measure.mesh)
+    order = np.random.default_rng(0).permutation(stack.shape[1])
+    return LayerScores(
+        svcca=np.asarray(matrices.svcca_scores(spaces, measure.mesh), float),
+        chance=np.asarray(matrices.svcca_scores(spaces, measure.mesh, order), float),
+        ranks=np.asarray(spaces.rank),
+        samples=stack.shape[1],
+        cka=np.asarray(matrices.cka_scores(activations, measure.mesh), float) if cross_checks else None,
+        pwcca=np.asarray(matrices.pwcca_scores(spaces, measure.mesh), float) if cross_checks else None,
+    )
+
+
+def pairs_of(matrix: Square) -> Float[np.ndarray, " pairs"]:
+    return matrix[np.triu_indices(len(matrix), 1)]

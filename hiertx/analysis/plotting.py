@@ -1,0 +1,52 @@
+"""What all figures have in common: style, colours and files."""
+
+import io
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib
+from etils import epath
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay distinct under colour blindness, and then more for long legends.
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+_COLOURS += [to_hex(matplotlib.colormaps["tab20b"](index)) for start in (0, 2) for index in range(start, 20, 4)]
+_STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 200,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "text.parse_math": False,  # A dollar sign in a label stays a dollar sign.
+}
+
+
+def style() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_STYLE)
+
+
+def palette(groups: Sequence[str]) -> dict[str, str]:
+    return {group: _COLOURS[index % len(_COLOURS)] for index, group in enumerate(sorted(set(groups)))}
+
+
+def short_layer(name: str) -> str:
+    side, _, rest = name.partition("_")
+    return f"{side[:3]} {rest[:3]}" if side in ("encoder", "decoder") and rest else name
+
+
+def save_figures(figures: Mapping[str, Figure], folder: epath.Path) -> dict[str, bytes]:
+    """Writes each as PDF and PNG, and returns the PNGs."""
+    folder.mkdir(parents=True, exist_ok=True)
+    images = {}
+    for name, figure in figures.items():
+        for extension in ("pdf", "png"):
+            content = io.BytesIO()
+            figure.savefig(content, format=extension)
+            (folder / f"{name}.{extension}").write_bytes(content.getvalue())
+        images[name] = content.getvalue()
+    return images

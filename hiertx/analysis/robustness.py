@@ -1,0 +1,178 @@
+"""Fine-tunes a model on one direction at a time, and measures how far the other directions move."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from etils import epath
+
+from hiertx.analysis.layer_scores import Measure, layer_scores
+from hiertx.analysis.sentences import Multiway, find_pivot, multiway_sentences
+from hiertx.analysis.tables import Row
+from hiertx.config import Request
+from hiertx.decoding.activations import sentence_activations
+from hiertx.decoding.translator import Translator
+from hiertx.errors import UserError
+from hiertx.evaluation.scores import evenly_spaced, greedy_bleu
+from hiertx.languages import codes
+from hiertx.languages.codes import Direction
+from hiertx.similarity.matrices import too_few_samples
+from hiertx.training.loop import train
+from hiertx.training.restore import inference_mesh, restore
+from hiertx.training.setup import corpus_sizes
+from hiertx.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Settings:
+    steps: int
+    points: int
+    sentences: int
+    bleu_sentences: int
+    multiway: str | None
+    variance: float
+    rank: int | None
+
+
+class Study:
+    """Each finished direction's rows are saved, and an unfinished one resumes from its checkpoint."""
+
+    def __init__(self, parent: Workdir, wanted: Sequence[Direction], out: epath.Path, settings: Settings) -> None:
+        self._parent, self._out, self._settings = parent, out, settings
+        self._measure = Measure(settings.variance, settings.rank)
+        self._sizes = corpus_sizes(parent)
+        self._tuned = [self._trained_direction(each) for each in wanted]
+        self._pivot = find_pivot(list(self._sizes))
+        if stray := [each for each in self._tuned if self._pivot not in each]:
+            raise UserError(f"{stray[0]} does not go to or from {self._pivot}, the pivot. Choose directions that do.")
+        around_pivot = [each for each in self._sizes if self._pivot in each]
+        self._text: Multiway = multiway_sentences(
+            parent, around_pivot, self._pivot, settings.multiway, settings.sentences
+        )
+        self._before, step = restore(parent, inference_mesh(parent))
+        self._identity = dataclasses.asdict(settings) | {
+            "run": parent.read_json(parent.manifest_file)["id"],
+            "step": step,
+        }
+        self._activations_before: dict[Direction, dict[str, np.ndarray]] = {}
+        self._bleu_before: dict[Direction, float] = {}
+
+    def _trained_direction(self, wanted: Direction) -> Direction:
+        languages = codes.languages_of(self._sizes)
+        direction = Direction(*(codes.match(code, languages) or code for code in wanted))
+        if direction not in self._sizes:
+            raise UserError(f"The model was not trained on {wanted}. It has {', '.join(map(str, self._sizes))}.")
+        return direction
+
+    def run(self, data: str | None) -> list[Row]:
+        """A row for each fine-tuned direction, measured direction, step and encoder layer."""
+        self._check_settings()
+        rows = []
+        for direction in self._tuned:
+            workdir = Workdir(self._out / "runs" / str(direction))
+            saved = workdir.root / "drift.json"
+            if not saved.exists():
+                log.info("Fine-tuning on %s", direction)
+                train(workdir, self._request(direction, data))
+                workdir.write_json(saved, self._drift(workdir, direction))
+            rows += workdir.read_json(saved)
+        if message := too_few_samples(len(self._text[self._pivot]), max(row["kept_rank"] for row in rows)):
+            log.warning("%s", message)
+        return rows
+
+    def _check_settings(self) -> None:
+        path = self._out / "settings.json"
+        saved = self._parent.read_json(path) if path.exists() else {}
+        changed = [key for key, value in self._identity.items() if saved.get(key) != value]
+        if changed and any(self._out.glob("runs/*/config.json")):
+            raise UserError(f"{self._out} holds a study with another {', '.join(changed)}. Choose a new --out.")
+        self._parent.write_json(path, self._identity)
+
+    @property
+    def _steps(self) -> list[int]:
+        steps = self._settings.steps
+        interval = -(-steps // self._settings.points)
+        return [*range(interval, steps, interval), steps]
+
+    def _request(self, direction: Direction, data: str | None) -> Request:
+        """The parent's recipe and schedule go on, with nothing that could stop early or prefer an earlier step."""
+        config, routes = self._parent.config(), self._parent.routes()
+        values = config.flat() | {f"mesh.{axis}": size for axis, size in self._before.mesh.shape.items()}
+        return Request(
+            values
+            | {
+                "data.dir": data or config.data.dir,
+                "data.directions": str(direction),
+                "data.max_length": self._before.row_length,
+                "model.source_tree": routes.encoder.tree,
+                "model.target_tree": routes.decoder.tree,
+                "train.init_from": str(self._parent.root),
+                "train.continue_schedule": True,
+                "train.steps": self._settings.steps,
+                "train.cooldown": 0.0,
+                "train.patience": 0,
+                "train.validate_every": self._settings.steps,
+                "train.checkpoint_every": self._steps[0],
+                "train.keep_checkpoints": 2**31 - 1,
+            }
+        )
+
+    def _activations(self, translator: Translator, direction: Direction) -> dict[str, np.ndarray]:
+        return sentence_activations(translator, self._text[direction.source], direction, references=None)
+
+    def _bleu(self, translator: Translator, directions: Sequence[Direction]) -> dict[Direction, float]:
+        pairs = {each: list(zip(self._text[each.source], self._text[each.target], strict=True)) for each in directions}
+        return greedy_bleu(
+            translator, {each: evenly_spaced(pairs[each], self._settings.bleu_sentences) for each in pairs}
+        )
+
+    def _drift(self, workdir: Workdir, tuned: Direction) -> list[Row]:
+        """Covers the directions that, like `tuned`, go into the pivot, or out of it."""
+        side = tuned.index(self._pivot)
+        measured = [each for each in self._sizes if each[side] == self._pivot and each[1 - side] in self._text]
+        log.info("Measuring the drift of %d directions", len(measured))
+        unseen = [each for each in measured if each not in self._bleu_before]
+        self._bleu_before |= self._bleu(self._before, unseen)
+        self._activations_before |= {each: self._activations(self._before, each) for each in unseen}
+        rows = []
+        for step in self._steps:
+            after, _ = restore(workdir, self._before.mesh, step)
+            bleu_after = self._bleu(after, measured) if step == self._settings.steps else {}
+            for direction in measured:
+                for layer, activations in self._activations(after, direction).items():
+                    scores = layer_scores(
+                        np.stack([self._activations_before[direction][layer], activations]), self._measure
+                    )
+                    rows.append(
+                        {
+                            "tuned_on": str(tuned),
+                            "direction": str(direction),
+                            "relation": relation(tuned[1 - side], direction[1 - side]),
+                            "training_pairs": self._sizes[direction],
+                            "step": step,
+                            "layer": layer,
+                            "svcca": float(scores.svcca[0, 1]),
+                            "shuffled_baseline": float(scores.chance[0, 1]),
+                            "kept_rank": int(scores.ranks[0]),
+                            "kept_rank_after": int(scores.ranks[1]),
+                            "bleu_before": self._bleu_before[direction],
+                            "bleu_after": bleu_after.get(direction),
+                        }
+                    )
+        return rows
+
+
+RELATIONS = ("itself", "same branch", "same family", "other")
+
+
+def relation(language: str, other: str) -> str:
+    first, second = codes.lookup(language), codes.lookup(other)
+    if language == other:
+        return RELATIONS[0]
+    if first and second and first.family == second.family:
+        return RELATIONS[1] if first.branch == second.branch else RELATIONS[2]
+    return RELATIONS[3]

@@ -1,0 +1,47 @@
+import argparse
+from pathlib import Path
+
+from etils import epath
+
+from hiertx.analysis.analyze import Options, analyze_folder, analyze_workdir, write_findings
+from hiertx.analysis.layer_scores import Measure
+from hiertx.cli import runtime
+from hiertx.config import MeshConfig
+from hiertx.errors import UserError
+from hiertx.model.sharding import make_mesh
+from hiertx.workdir import Workdir
+
+
+def run(arguments: argparse.Namespace) -> None:
+    runtime.configure()
+    if arguments.subsamples < 0:
+        raise UserError(f"--subsamples must be 0 or more, not {arguments.subsamples}.")
+    options = Options(
+        Measure(arguments.variance, arguments.rank, make_mesh(MeshConfig())),
+        [code.strip() for code in arguments.languages.split(",")] if arguments.languages else None,
+        arguments.layer,
+        arguments.sentences,
+        arguments.subsamples,
+    )
+    if arguments.workdir:
+        workdir = Workdir.open(arguments.workdir)
+        out = _writable(arguments.out or workdir.root / "analysis")
+        findings = analyze_workdir(
+            workdir, options, arguments.multiway, arguments.pivot, arguments.step, arguments.untrained
+        )
+    else:
+        for flag in ("multiway", "pivot", "step", "untrained"):
+            if getattr(arguments, flag):
+                raise UserError(f"--{flag} goes with --workdir, not with --activations.")
+        if not arguments.out:
+            raise UserError("--activations needs --out=DIR for the results.")
+        out = _writable(arguments.out)
+        findings = analyze_folder(Path(arguments.activations).expanduser(), options)
+    print(write_findings(findings, out))
+
+
+def _writable(folder: epath.PathLike) -> epath.Path:
+    path = epath.Path(folder).expanduser()
+    if path.exists() and not path.is_dir():
+        raise UserError(f"{path} is a file. Name a folder in --out.")
+    return path
