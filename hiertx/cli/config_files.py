@@ -37,8 +37,9 @@ def _read_file(config_flag: str) -> dict[str, Any]:
         values(argv)
         return flatten(values.config.to_dict())
     except Exception as error:  # The file is the user's own program.
-        cause = error.__cause__ or error
-        raise UserError(f"Cannot load the config {config_flag}: {type(cause).__name__}: {cause}") from error
+        # config_flags puts a whole traceback into its message, and the cause is the last line.
+        cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
+        raise UserError(f"Cannot load the config {config_flag}: {cause[0]}") from error
 
 
 def _read_overrides(override_flags: Sequence[str]) -> dict[str, Any]:

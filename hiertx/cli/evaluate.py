@@ -4,8 +4,8 @@ from typing import Any
 
 from hiertx.cli import runtime
 from hiertx.decoding.translator import SearchOptions
-from hiertx.terminal import print_table
 from hiertx.scoring import evaluate_workdir
+from hiertx.terminal import print_table
 from hiertx.workdir import Workdir
 
 

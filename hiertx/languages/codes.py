@@ -112,6 +112,19 @@ def parse_directions(text: str) -> list[Direction]:
     return list(directions)
 
 
+def parse_languages(text: str) -> list[str]:
+    """Reads `tr,az,pl`."""
+    languages = text.replace(",", " ").split()
+    if not 0 < len(languages) <= MAX_LANGUAGES:
+        raise UserError(f"Name between 1 and {MAX_LANGUAGES} languages.")
+    for number, code in enumerate(languages):
+        if not _CODE.fullmatch(code):
+            raise UserError(f"{code[:80]!r} is not a language code, such as tr, tur or sr_Cyrl.")
+        if code in languages[:number]:
+            raise UserError(f"The language {code} is repeated. Name each one once.")
+    return languages
+
+
 def distinct(codes: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(codes))
 
