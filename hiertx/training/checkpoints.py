@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import logging
+import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -28,10 +30,14 @@ def _checksum(tree: PyTree) -> UInt32[Array, ""]:
     return sum(jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in jax.tree.leaves(tree))
 
 
-def _first_line(error: Exception) -> str:
-    while error.__cause__ is not None and isinstance(error.__cause__, Exception):
-        error = error.__cause__
-    return str(error).split("\n")[0].split(" [source locations")[0][:300] or type(error).__name__
+def _root_cause(error: BaseException) -> str:
+    """Orbax wraps the failure that matters, and TensorStore appends pages of detail to it."""
+    while not isinstance(error, OSError) and (inner := error.__cause__ or error.__context__):
+        error = inner
+    text = str(error)
+    if code := re.search(r"os_error_code='(\d+)'", text):
+        return os.strerror(int(code[1]))
+    return re.split(r"\n| \[[a-z_ ]+=", text)[0][:300] or type(error).__name__
 
 
 class Checkpoints:
@@ -59,7 +65,7 @@ class Checkpoints:
             if hosts.is_leader():
                 self._remove_unfinished()
             raise RunError(
-                f"Could not save step {progress.step} in {self._folder}: {_first_line(error)}. Earlier checkpoints "
+                f"Could not save step {progress.step} in {self._folder}: {_root_cause(error)}. Earlier checkpoints "
                 "are untouched. If the disk is full, free some space; then run train again to resume."
             ) from error
         if hosts.is_leader():
@@ -100,7 +106,7 @@ class Checkpoints:
             except Exception as error:  # Orbax and TensorStore raise many kinds.
                 if "out of memory" in str(error).lower():
                     raise
-                log.warning("The checkpoint of step %d is damaged and was skipped: %s", step, _first_line(error))
+                log.warning("The checkpoint of step %d is damaged and was skipped: %s", step, _root_cause(error))
         raise UserError(
             f"No checkpoint in {self._folder} can be read. Restore one from a copy, or delete that folder to train "
             "from the start."

@@ -1,0 +1,82 @@
+import os
+import tempfile
+
+import pytest
+
+# Before JAX is imported. Subprocesses inherit these, and share one cache of compiled programs.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+_CACHE = tempfile.TemporaryDirectory(prefix="hiertx-tests-")
+os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("HIERTX_TEST_CACHE", _CACHE.name)
+
+import hypothesis  # noqa: E402
+import jax  # noqa: E402
+
+from hiertx.cli import runtime  # noqa: E402
+
+jax.config.update("jax_num_cpu_devices", 8)
+runtime.configure()
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+hypothesis.settings.load_profile("seeded")
+
+import filelock  # noqa: E402
+import support  # noqa: E402
+from etils import epath  # noqa: E402
+
+from hiertx.demo.corpus import write_corpus  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for all of pytest-xdist's workers, so that each model is trained once."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+def built_once(path, build):
+    with filelock.FileLock(f"{path}.lock"):
+        if not path.with_suffix(".done").exists():
+            build(path)
+            path.with_suffix(".done").touch()
+    return path
+
+
+@pytest.fixture(scope="session")
+def corpus(shared_folder):
+    sizes = {"train": 1500, "dev": 120, "test": 30}
+    return built_once(shared_folder / "corpus", lambda path: write_corpus(epath.Path(path), sizes))
+
+
+@pytest.fixture(scope="session")
+def tree_run(shared_folder, corpus):
+    """az-tr-pl into en-de with trees on both sides, trained until its output follows the input. pl-en is zero-shot."""
+    settings = {
+        "data.directions": "az-en,tr-en,az-de,tr-de,pl-de",
+        "model.width": 32,
+        "model.encoder_layers": 2,
+        "model.decoder_layers": 2,
+        "train.steps": 400,
+        "train.learning_rate": 0.01,
+        "train.validate_every": 400,
+    }
+
+    def build(path):
+        with support.counting_compilations() as compiled:
+            support.train(path, corpus, settings)
+        (path / "compilations.txt").write_text("\n".join(compiled))
+
+    return built_once(shared_folder / "tree_run", build)
+
+
+@pytest.fixture(scope="session")
+def shared_run(shared_folder, corpus):
+    """Four languages to and from English, fully shared."""
+    directions = ",".join(f"{code}-en,en-{code}" for code in ("tr", "az", "pl", "ru"))
+    settings = {"data.directions": directions, "model.sharing": "full", "train.steps": 60}
+    return built_once(shared_folder / "shared_run", lambda path: support.train(path, corpus, settings))
+
+
+@pytest.fixture(scope="session")
+def short_run(shared_folder, corpus):
+    """The 20 unbroken steps that interrupted runs are compared with."""
+    return built_once(shared_folder / "short_run", lambda path: support.train(path, corpus, support.SHORT))

@@ -1,0 +1,192 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+import support
+from support import ROOT, SHORT, assert_close, assert_identical, latest, metrics, refusal, spawn, succeeds, train_flags
+
+import hiertx
+from hiertx import workdir as workdir_module
+from hiertx.errors import UserError
+from hiertx.training import lock
+from hiertx.workdir import Workdir
+
+ENDLESS = SHORT | {"train.steps": 100_000, "train.validate_every": 100_000}
+
+
+@pytest.fixture
+def run(tmp_path, short_run):
+    return shutil.copytree(short_run, tmp_path / "run")
+
+
+@pytest.fixture
+def processes():
+    started = []
+    yield started
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def test_kills_change_nothing(tmp_path):
+    script = [sys.executable, ROOT / "scripts" / "kill_and_resume.py", tmp_path, "--kills=3"]
+    result = subprocess.run(script, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "After 3 kills" in result.stdout
+
+
+def test_a_live_run_refuses_a_second_serves_translations_and_saves_on_sigterm(tmp_path, corpus, processes):
+    flags = train_flags(tmp_path, corpus, ENDLESS)
+    processes.append(live := spawn("train", *flags))
+    support.wait_for(lambda: support.saved_steps(tmp_path), live)
+    assert "Another hiertx train is running" in refusal("train", *flags)
+    assert (
+        succeeds("translate", f"--workdir={tmp_path}", "--src=tr", "--tgt=en", stdin=b"3 saat\n").stdout.count("\n")
+        == 1
+    )
+    live.terminate()
+    errors = live.communicate(timeout=60)[1]
+    assert live.returncode == 128 + signal.SIGTERM
+    assert (
+        f"saved step {metrics(tmp_path)[-1]['step']}." in errors
+        and support.saved_steps(tmp_path)[-1] == metrics(tmp_path)[-1]["step"]
+    )
+
+
+def two_hosts(flags):
+    cluster = [f"--coordinator=127.0.0.1:{support.free_port()}", "--num_processes=2"]
+    return [spawn("train", *flags, *cluster, f"--process_id={number}") for number in (0, 1)]
+
+
+def test_two_hosts_survive_the_death_of_one_and_match_one_process(tmp_path, corpus, short_run, processes):
+    flags = train_flags(tmp_path, corpus, SHORT | {"mesh.fsdp": 2})
+    processes += (hosts := two_hosts(flags))
+    support.wait_for(lambda: support.saved_steps(tmp_path), *hosts)
+    hosts[1].kill()
+    hosts[0].communicate(timeout=120)
+    assert hosts[0].returncode != 0 and support.saved_steps(tmp_path)[-1] < 20
+
+    processes += (hosts := two_hosts(flags))
+    logs = [host.communicate(timeout=300)[1] for host in hosts]
+    assert [host.returncode for host in hosts] == [0, 0], logs
+    assert "resuming from step" in logs[0] and "step" not in logs[1]
+    assert [row["step"] for row in metrics(tmp_path)] == [row["step"] for row in metrics(short_run)]
+    assert metrics(tmp_path)[-1]["dev"]["loss"] == pytest.approx(metrics(short_run)[-1]["dev"]["loss"], abs=1e-4)
+    succeeds("train", f"--workdir={tmp_path}", "--config.mesh.fsdp=1")
+    assert_close(latest(tmp_path)[0].parameters, latest(short_run)[0].parameters, 1e-4)
+
+
+def test_a_refusal_on_the_leader_reaches_every_host(tmp_path, corpus, processes):
+    processes += two_hosts(train_flags(tmp_path, corpus, {"mesh.data": -1, "data.directions": "tr-fr"}))
+    for host in processes:
+        assert "no train files for tr-fr" in host.communicate(timeout=120)[1] and host.returncode == 2
+
+
+def test_a_disk_that_takes_no_more_leaves_the_previous_checkpoint(run, short_run):
+    """A file size limit makes real writes fail, as a full disk does, and needs no privilege."""
+    limited = "import os, resource as r, sys; r.setrlimit(r.RLIMIT_FSIZE, (30_000,) * 2); "
+    limited += "os.execv(sys.executable, sys.argv[1:])"
+    train = [sys.executable, "-m", "hiertx", "train", f"--workdir={run}", "--config.train.steps=21"]
+    result = subprocess.run(
+        [sys.executable, "-c", limited, *train],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": str(10**12)},
+    )
+    assert (
+        result.returncode == 1
+        and "Could not save step 21" in result.stderr
+        and os.strerror(errno.EFBIG) in result.stderr
+    )
+    assert sorted(os.listdir(run / "checkpoints")) == sorted(os.listdir(short_run / "checkpoints"))
+    assert_identical(latest(run)[0], latest(short_run)[0])
+
+
+@pytest.mark.parametrize("damage", ["truncated", "bit flips", "deleted"])
+def test_a_damaged_latest_checkpoint_is_named_and_the_previous_one_serves(run, short_run, damage):
+    largest = max(
+        (path for path in (run / "checkpoints/20/parameters").rglob("*") if path.is_file()), key=os.path.getsize
+    )
+    content = np.fromfile(largest, np.uint8)
+    content[1000::5000] ^= 1
+    largest.unlink()
+    if damage != "deleted":
+        content[: 100 if damage == "truncated" else None].tofile(largest)
+    translated = succeeds("translate", f"--workdir={run}", "--src=tr", "--tgt=en", stdin=b"3 saat\n")
+    assert "step 20 is damaged" in translated.stderr and translated.stdout.count("\n") == 1
+    assert "resuming from step 18" in succeeds("train", f"--workdir={run}").stderr
+    assert_identical(latest(run)[0], latest(short_run)[0])
+    assert [row["step"] for row in metrics(run)] == [row["step"] for row in metrics(short_run)]
+
+
+def test_a_torn_row_is_dropped_on_resuming(run):
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 2')
+    succeeds("train", f"--workdir={run}", "--config.train.steps=21")
+    assert [row["step"] for row in metrics(run)][-3:] == [18, 20, 21]
+
+
+def test_a_corpus_that_changed_is_named(tmp_path, corpus, run):
+    changed = shutil.copytree(corpus, tmp_path / "corpus")
+    (changed / "train.az").write_text("yeni " + (changed / "train.az").read_text())
+    assert "train.az has changed" in refusal("train", f"--workdir={run}", f"--config.data.dir={changed}")
+
+
+def test_many_non_finite_steps_stop_the_run_and_reach_no_checkpoint(tmp_path, corpus):
+    settings = SHORT | {"train.learning_rate": 1e30, "train.max_skipped_steps": 4, "train.checkpoint_every": 2}
+    result = support.cli("train", *train_flags(tmp_path, corpus, settings))
+    assert result.returncode == 1 and "4 steps in a row" in result.stderr
+    state, progress = latest(tmp_path)
+    assert (progress.step, progress.skipped_steps, metrics(tmp_path)[-1]["skipped_steps"]) == (4, 3, 3)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
+
+
+def test_a_newer_format_is_refused_by_name(run):
+    (run / "manifest.json").write_text(json.dumps({"format_version": 99}))
+    assert "format version 99" in refusal("train", f"--workdir={run}")
+    assert "format version 99" in refusal("evaluate", f"--workdir={run}")
+
+
+def test_a_workdir_of_format_1_opens_whole(tmp_path):
+    run = shutil.copytree(ROOT / "tests" / "fixtures" / "workdir_v1", tmp_path / "run")
+    expected = json.loads((run / "expected.json").read_text())
+    found = hiertx.load(run).activations([expected["source"]], "az", "en", [expected["reference"]])
+    np.testing.assert_allclose(found["decoder_1"][0], expected["decoder_1"], atol=1e-4)
+    succeeds("train", f"--workdir={run}", "--config.train.steps=2")
+    assert json.loads(succeeds("evaluate", f"--workdir={run}", "--json", "--beam=1").stdout)["step"] == 2
+
+
+@pytest.fixture
+def as_if_in_a_bucket(monkeypatch):
+    """A local folder takes every path that a bucket would. A real bucket's client would call a metadata server."""
+    monkeypatch.setattr(workdir_module, "is_bucket", lambda path: "bucket" in str(path).rsplit("/", 1)[-1])
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 3.0)
+
+
+def test_a_workdir_in_a_bucket_maps_a_local_copy_and_publishes_its_metrics(
+    tmp_path, corpus, short_run, as_if_in_a_bucket
+):
+    bucket = tmp_path / "bucket"
+    support.train(bucket, corpus, SHORT)
+    assert_identical(latest(bucket)[0], latest(short_run)[0])
+    assert len(metrics(bucket)) == len(metrics(short_run)) and list((bucket / "tensorboard").iterdir())
+    cached = Workdir(bucket).local_path(Workdir(bucket).root / "prepared" / "train.tr-en.rows")
+    assert (
+        bucket not in cached.parents and cached.read_bytes() == (bucket / "prepared" / "train.tr-en.rows").read_bytes()
+    )
+
+
+def test_a_lease_refuses_while_it_is_renewed_and_lapses_afterwards(tmp_path, as_if_in_a_bucket):
+    bucket = Workdir(tmp_path / "bucket")
+    with lock.exclusive(bucket), pytest.raises(UserError, match="Another hiertx train"), lock.exclusive(bucket):
+        pass
+    (bucket.root / "train.lock").write_text("a holder that died")
+    with lock.exclusive(bucket):
+        assert "died" not in (bucket.root / "train.lock").read_text()

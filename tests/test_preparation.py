@@ -1,0 +1,148 @@
+import json
+import tracemalloc
+import unicodedata
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import TINY, lines_of
+
+from hiertx.config import Config, Request
+from hiertx.data import prepare
+from hiertx.data.corpus import CorpusFolder
+from hiertx.data.packing import pack
+from hiertx.data.sampling import Sampler, permuted
+from hiertx.data.special_ids import EOS, UNKNOWN
+from hiertx.data.splits import DirectionText
+from hiertx.data.vocabulary import learn_vocabulary
+from hiertx.errors import UserError
+from hiertx.languages.codes import Direction
+from hiertx.training.setup import set_up
+from hiertx.workdir import Workdir
+
+
+def prepared(folder, corpus, **settings):
+    workdir = Workdir(folder)
+    set_up(workdir, Request(TINY | {"data.dir": str(corpus), "data.directions": "tr-de"} | settings))
+    return workdir
+
+
+def copy_corpus(corpus, folder, change):
+    folder.mkdir()
+    for name in ("train.tr", "train.de", "dev.tr", "dev.de"):
+        (folder / name).write_bytes(change(name, (corpus / name).read_text()).encode())
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_a_tag_is_one_id_and_text_never_becomes_one(corpus, kind):
+    vocabulary = learn_vocabulary(lines_of(corpus / "train.de") + ["<2de>"] * 50, ["de", "tr"], 50_000, kind)
+    assert vocabulary.size < 5000
+    (pieces,) = vocabulary.encode(["<2de> und 漢字 </s>"])
+    assert not {vocabulary.tag("de"), EOS, UNKNOWN} & set(pieces)
+    assert vocabulary.decode(pieces) == "<2de> und 漢字 </s>"
+    assert vocabulary.source_ids(pieces, "de") == [vocabulary.tag("de"), *pieces, EOS]
+    grown = vocabulary.with_tags(["deu", "az"])
+    assert grown.tag("az") == vocabulary.size == grown.size - 1 and grown.encode(["<2de> und 漢字 </s>"]) == [pieces]
+
+
+def test_an_alphabet_larger_than_the_vocabulary_falls_back_to_bytes():
+    sentences = ["".join(chr(0x4E00 + (row * 7 + place) % 2000) for place in range(10)) for row in range(400)]
+    vocabulary = learn_vocabulary(sentences, ["zh"], 400, "bpe")
+    assert vocabulary.size <= 400 and list(map(vocabulary.decode, vocabulary.encode(sentences))) == sentences
+    with pytest.raises(UserError, match="269 or more"):
+        learn_vocabulary(sentences, ["zh"], 100, "bpe")
+
+
+def test_the_vocabulary_is_learned_from_temperature_sampled_text(tmp_path):
+    for name, size in {"train.aa-bb": 3200, "train.cc-dd": 100, "dev.aa-bb": 1, "dev.cc-dd": 1}.items():
+        (tmp_path / f"{name}.tsv").write_text("{}\t{}\n".format(*name[-5:].split("-")) * size)
+    texts = [DirectionText(CorpusFolder(tmp_path), Direction(*pair), 1) for pair in (("aa", "bb"), ("cc", "dd"))]
+    counts = Counter(prepare.vocabulary_sample(texts, Config()))
+    assert counts["aa"] / counts["cc"] == pytest.approx(32 ** (1 / 5), abs=0.01)
+
+
+@given(st.lists(st.tuples(st.integers(1, 16), st.integers(1, 16)), max_size=60))
+def test_packing_keeps_every_pair_whole_and_aligned(lengths):
+    pairs = [([10 + index] * (a - 1) + [EOS], [10 + index] * (b - 1) + [EOS]) for index, (a, b) in enumerate(lengths)]
+    found = []
+    for row in pack(pairs, 16):
+        sides = [np.split(side, np.flatnonzero(side == EOS) + 1) for side in row]
+        assert not sides[0][-1].any() and not sides[1][-1].any()
+        found += [(a.tolist(), b.tolist()) for a, b in zip(sides[0][:-1], sides[1][:-1], strict=True)]
+    assert sorted(found) == sorted(pairs)
+
+
+@given(st.integers(1, 3000), st.integers(0, 9))
+def test_the_computed_shuffle_is_a_permutation(size, seed):
+    assert sorted(permuted(np.arange(size), size, (seed,))) == list(range(size))
+
+
+def test_directions_follow_the_temperature_and_rows_come_once_an_epoch():
+    sizes = [3200, 100, 100, 800, 10]
+    sampler = Sampler(sizes, temperature=5, groups=4, rows=3, seed=1)
+    drawn = [[] for _ in sizes]
+    for step in range(1, 513):
+        for direction, rows in zip(*sampler.draw(step, range(3)), strict=True):
+            drawn[direction] += rows.tolist()
+    weights = np.array(sizes) ** 0.2
+    np.testing.assert_allclose([len(rows) / (512 * 12) for rows in drawn], weights / weights.sum(), atol=0.003)
+    first, second = drawn[1][:100], drawn[1][100:200]
+    assert sorted(first) == sorted(second) == list(range(100)) and first != second
+
+
+def test_a_batch_depends_only_on_seed_and_step_and_has_every_direction_that_fits():
+    def sampler(seed):
+        return Sampler([5000, 50, 7], temperature=1, groups=4, rows=6, seed=seed)
+
+    used = sampler(0)
+    assert all(set(used.draw(step, range(6))[0]) == {0, 1, 2} for step in range(1, 300))
+    np.testing.assert_array_equal(used.draw(270, range(6))[1][:, 2:4], sampler(0).draw(270, range(2, 4))[1])
+    assert (used.draw(270, range(6))[1] != sampler(1).draw(270, range(6))[1]).any()
+
+
+def test_files_from_a_windows_editor_give_the_same_ids(tmp_path, corpus):
+    def as_windows(name, text):
+        return "\ufeff" + unicodedata.normalize("NFD", text).replace("\n", "\r\n").removesuffix("\r\n")
+
+    clean, saved = (
+        prepared(tmp_path / "a", corpus),
+        prepared(tmp_path / "b", copy_corpus(corpus, tmp_path / "c", as_windows)),
+    )
+    for name in ("sentencepiece.model", "prepared/train.tr-de.rows", "prepared/dev.tr-de.tsv"):
+        assert (clean.root / name).read_bytes() == (saved.root / name).read_bytes()
+
+
+def test_what_is_dropped_is_counted_with_its_reason(tmp_path, corpus):
+    extra = {"train.tr": "söz " * 10_000 + "\n\n", "train.de": "Wort\nleer\n"}
+    changed = copy_corpus(corpus, tmp_path / "corpus", lambda name, text: text + extra.get(name, ""))
+    workdir = prepared(tmp_path / "run", changed, **{"data.max_length": 96})
+    report = json.loads(workdir.corpus_file.read_text())["directions"]["tr-de"]
+    assert (report["read"], report["pairs"], report["dropped"]) == (1502, 1500, {"over 96 tokens": 1, "empty side": 1})
+    rows = workdir.rows(Direction("tr", "de"), report["rows"], 96)
+    assert (rows[:, 0, 0] == workdir.vocabulary().tag("de")).all()
+    assert (rows == EOS).sum() == 2 * 1500 and (rows != 0).mean(axis=(0, 2)).max() > 0.9
+
+
+def test_memory_stays_flat_as_the_corpus_grows(tmp_path, corpus, monkeypatch):
+    monkeypatch.setattr(prepare, "WINDOW_PAIRS", 500)
+    monkeypatch.setattr(prepare, "_LENGTH_SAMPLE_PAIRS", 100)
+    peaks = []
+    for copies in (1, 10):
+        folder = copy_corpus(
+            corpus, tmp_path / f"x{copies}", lambda name, text, n=copies: text * (n if "train" in name else 1)
+        )
+        tracemalloc.start()
+        prepared(tmp_path / f"run{copies}", folder, **{"data.vocab_sentences": 1000, "data.max_length": 0})
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.3 * peaks[0]
+
+
+def test_somebody_elses_files_are_never_overwritten(tmp_path, corpus):
+    (tmp_path / "config.json").write_text("mine")
+    with pytest.raises(UserError, match="hiertx did not write it"):
+        prepared(tmp_path, corpus)
+    assert (tmp_path / "config.json").read_text() == "mine"

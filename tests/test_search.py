@@ -1,0 +1,70 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+import reference_model
+
+from hiertx.config import ModelConfig
+from hiertx.data.special_ids import EOS
+from hiertx.decoding.batching import batches
+from hiertx.decoding.beam_search import beam_search
+from hiertx.model.blocks import parameter_shapes
+from hiertx.model.transformer import Transformer
+
+CONFIG = ModelConfig(width=16, ffn_width=24, heads=2, encoder_layers=1, decoder_layers=2)
+MODEL = Transformer(CONFIG, 64, (1, 1, 1))
+SOURCES = np.array([[4, 9, 8, 7, EOS], [4, 20, EOS, 0, 0]])
+uncached = jax.jit(jax.vmap(reference_model.log_probabilities, (None, None, None, None, 0)), static_argnums=(1, 2))
+
+
+def search(parameters, words, beams, limits, alpha):
+    is_text = np.isin(np.arange(64), words)
+    found, done = beam_search(MODEL, parameters, SOURCES, np.array(limits), is_text, alpha, 0, beams, max(limits))
+    assert done.all()
+    return jax.device_get(found)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1.0, 3.0])
+def test_a_wide_beam_is_exhaustive_search(alpha):
+    parameters = reference_model.random_like(parameter_shapes(MODEL), seed=3, scale=0.5)
+    words, limits = [10, 11, 12], [4, 3]
+    found = search(parameters, words, 40, limits, alpha)
+    for row, limit in enumerate(limits):
+        outputs = [[*ids, EOS] for size in range(1, limit) for ids in itertools.product(words, repeat=size)]
+        padded = np.array([ids + [0] * (4 - len(ids)) for ids in outputs])
+        logs = np.asarray(uncached(parameters, CONFIG, (0, 0, 0), SOURCES[row][SOURCES[row] > 0], padded))
+        scores = [
+            each[range(len(ids)), ids].sum() / ((5 + len(ids)) / 6) ** alpha
+            for each, ids in zip(logs, outputs, strict=True)
+        ]
+        order = np.argsort(scores)[::-1]
+        np.testing.assert_array_equal(found.tokens[row, : len(order)], padded[order])
+        np.testing.assert_allclose(found.scores[row, : len(order)], np.array(scores)[order], atol=1e-4)
+        assert np.isneginf(found.scores[row, len(order) :]).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_cached_greedy_search_matches_uncached(seed):
+    parameters = reference_model.random_like(parameter_shapes(MODEL), seed, scale=0.5)
+    words = list(range(5, 12))
+    found = search(parameters, words, 1, [9, 9], 1.0)
+    for row, source in enumerate(SOURCES):
+        output, total = np.zeros(9, int), 0.0
+        for position in range(9):
+            logs = np.asarray(uncached(parameters, CONFIG, (0, 0, 0), source[source > 0], output[None]))[0, position]
+            output[position] = max(words * (position < 8) + [EOS] * (position > 0), key=logs.__getitem__)
+            total += logs[output[position]]
+            if output[position] == EOS:
+                break
+        np.testing.assert_array_equal(found.tokens[row, 0], output)
+        assert found.scores[row, 0] == pytest.approx(total / ((6 + position) / 6), abs=1e-4)
+
+
+def test_mixed_lengths_fall_into_a_few_shapes():
+    lengths = np.random.default_rng(0).integers(1, 200, 1000).tolist()
+    found = list(batches(lengths, 64, row_multiple=8))
+    assert sorted(index for batch in found for index in batch.members) == list(range(1000))
+    assert all(len(each.members) <= each.rows and each.rows % 8 == 0 for each in found)
+    assert all(lengths[index] <= each.length for each in found for index in each.members)
+    assert len({(each.rows, each.length) for each in found}) == 5

@@ -1,0 +1,129 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import hiertx
+from hiertx.analysis.layer_scores import Measure, layer_scores, pairs_of
+from hiertx.similarity import chunks
+
+N, D = 400, 24
+
+
+def reduced(x, variance=0.99, rank=None):
+    x = np.asarray(x, np.float64)
+    x = x - x.mean(0)
+    values, vectors = np.linalg.eigh(x.T @ x)
+    values, vectors = values[::-1], vectors[:, ::-1]
+    kept = rank or np.argmax(np.cumsum(values) >= variance * values.sum() * (1 - 1e-10)) + 1
+    return x @ vectors[:, :kept], vectors[:, :kept]
+
+
+def definition(x, y, variance=0.99, rank=None):
+    """In float64, from covariances: the singular values of Cxx^-1/2 Cxy Cyy^-1/2."""
+    x, y = reduced(x, variance, rank)[0], reduced(y, variance, rank)[0]
+    whiten_x, whiten_y = (np.linalg.inv(np.linalg.cholesky(each.T @ each)) for each in (x, y))
+    return scipy.linalg.svdvals(whiten_x @ x.T @ y @ whiten_y.T).mean()
+
+
+def related(count, seed=0):
+    rng = np.random.default_rng(seed)
+    shared = rng.standard_normal((N, D))
+    views = [(shared + rng.standard_normal((N, D))) * np.exp(-np.arange(D) / rng.uniform(3, 12)) for _ in range(count)]
+    return np.stack([view @ np.linalg.qr(rng.standard_normal((D, D)))[0] for view in views]).astype(np.float32)
+
+
+AWKWARD = {
+    "plain": lambda x: x,
+    "dead units": lambda x: x * (np.arange(D) % 3 > 0),
+    "one huge constant unit": lambda x: np.where(np.arange(D) == 0, 1e9, x),
+    "layer norm": lambda x: (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True),
+    "large offset": lambda x: x + 1e4,
+    "repeated units": lambda x: np.tile(x[:, :6], 4),
+    "tiny": lambda x: x * 1e-25,
+    "huge": lambda x: x * 1e25,
+}
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_float32_agrees_with_the_definition(kind):
+    x, y = (AWKWARD[kind](view).astype(np.float32) for view in related(2))
+    assert hiertx.svcca(x, y) == pytest.approx(definition(x, y), abs=1e-4)
+    assert hiertx.svcca(x, y, rank=5) == pytest.approx(definition(x, y, rank=5), abs=1e-4)
+    assert hiertx.svcca(x, y, variance=1.0) == pytest.approx(definition(x, y, variance=1.0), abs=1e-4)
+    assert hiertx.svcca(x, x) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_fixed_rank_stops_at_the_numerical_rank():
+    x, y = (AWKWARD["layer norm"](view) + 100 for view in related(2))
+    assert hiertx.svcca(x, y, rank=1000) == pytest.approx(definition(x, y, rank=D - 1), abs=1e-4)
+
+
+def test_constants_nan_and_float64():
+    x, y = related(2)
+    constant = np.full((N, D), 0.1, np.float32)
+    assert hiertx.svcca(constant, constant) == 1 and hiertx.svcca(constant, x) == 0
+    assert np.isnan(hiertx.svcca(np.where(x > 2, np.nan, x), y))
+    assert hiertx.svcca(x.astype(np.float64) + 1e9, y) == pytest.approx(definition(x, y), abs=1e-4)
+
+
+def test_it_works_under_jit_and_vmap_and_with_unequal_widths():
+    views = related(3)
+    found = jax.jit(jax.vmap(hiertx.svcca, (0, None, None)))(views, views[0, :, :9], 0.9)
+    np.testing.assert_allclose(found, [definition(view, views[0, :, :9], 0.9) for view in views], atol=1e-4)
+
+
+@pytest.mark.parametrize("how", ["eager", "jit", "mesh", "jit on a mesh", "automatic mesh"])
+def test_the_matrix_equals_the_definition_pair_by_pair(how, monkeypatch):
+    monkeypatch.setattr(chunks, "_TILE_ROWS", 4 * D)
+    views = related(10)
+    expected = [[definition(x, y) for y in views] for x in views]
+    given = views
+    if "mesh" in how:
+        mesh = jax.make_mesh((2, 4), ("a", "b"), (AxisType.Auto if "automatic" in how else AxisType.Explicit,) * 2)
+        given = jax.device_put(views, NamedSharding(mesh, PartitionSpec("a")))
+    found = (jax.jit(hiertx.svcca_matrix) if "jit" in how else hiertx.svcca_matrix)(given)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert len(found.devices()) == (8 if "mesh" in how else 1)
+
+
+def test_cka_and_pwcca_match_their_definitions():
+    views = related(3).astype(np.float64)
+    scores = layer_scores(views, Measure(), cross_checks=True)
+    centring = np.eye(N) - 1 / N
+    first, second = (centring @ view @ view.T @ centring for view in views[[0, 2]])
+    assert scores.cka[0, 2] == pytest.approx(
+        np.sum(first * second) / np.sqrt(np.sum(first**2) * np.sum(second**2)), abs=1e-4
+    )
+
+    kept = [reduced(view) for view in views[[0, 2]]]
+    bases = [np.linalg.qr(projected)[0] for projected, _ in kept]
+    left, correlations, right = np.linalg.svd(bases[0].T @ bases[1], full_matrices=False)
+    weights = [
+        np.abs((basis @ turn).T @ x @ v.T).sum(1)
+        for basis, turn, (x, v) in zip(bases, (left, right.T), kept, strict=True)
+    ]
+    assert scores.pwcca[0, 2] == pytest.approx(
+        np.mean([np.average(correlations, weights=each) for each in weights]), abs=1e-4
+    )
+    assert scores.ranks[[0, 2]].tolist() == [basis.shape[1] for basis in bases]
+
+
+def test_unrelated_data_sits_at_the_reported_chance_level():
+    scores = layer_scores(np.random.default_rng(0).standard_normal((6, N, D)), Measure())
+    assert pairs_of(scores.svcca).mean() > 0.15 and abs(pairs_of(scores.excess).mean()) < 0.01
+
+
+@pytest.mark.parametrize("function", [hiertx.svcca, jax.jit(hiertx.svcca), lambda *views: hiertx.svcca_matrix(views)])
+def test_too_few_sentences_get_a_warning(function):
+    with pytest.warns(UserWarning, match="too few"):
+        function(*related(2)[:, :30])
+
+
+def test_wrong_shapes_and_shares_are_refused():
+    with pytest.raises(ValueError, match=r"\(5, 2\) and \(6, 2\)"):
+        hiertx.svcca(jnp.ones((5, 2)), jnp.ones((6, 2)))
+    with pytest.raises(ValueError, match="not 99"):
+        hiertx.svcca_matrix(jnp.ones((2, 5, 2)), variance=99)

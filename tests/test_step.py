@@ -1,0 +1,154 @@
+"""The routed, packed step against a plain reference, and the optimizer against plain Optax."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import reference_model
+from support import assert_close, assert_identical
+
+from hiertx.config import Config, ModelConfig, TrainConfig
+from hiertx.data.packing import pack
+from hiertx.data.special_ids import EOS
+from hiertx.model.blocks import gather, parameter_shapes
+from hiertx.model.dropout import Dropout
+from hiertx.model.loss import summed_loss
+from hiertx.model.transformer import Transformer
+from hiertx.training import schedule
+from hiertx.training.optimizer import apply_gradients, initial_moments
+from hiertx.training.step import Batch, State, train_step
+
+CONFIG = ModelConfig(width=16, ffn_width=24, heads=2, encoder_layers=2, decoder_layers=2, dropout=0.0)
+MODEL = Transformer(CONFIG, 50, (4, 1, 1, 2))
+# Two groups meet in each layer, and the first layer's blocks 1 and 3 are on no path.
+ROUTES = np.array([[0, 0, 0, 1], [2, 0, 0, 1], [0, 0, 0, 0]], np.int32)
+STEP = jax.jit(functools.partial(train_step, MODEL, Config(model=CONFIG)))
+
+
+@pytest.fixture(scope="module")
+def parameters():
+    return reference_model.random_like(parameter_shapes(MODEL), seed=0)
+
+
+@pytest.fixture(scope="module")
+def groups():
+    rng = np.random.default_rng(1)
+    lengths = [(3, 5), (6, 2), (3, 5)]
+    return [[tuple([*rng.integers(4, 50, n), EOS] for n in pair) for pair in lengths] for _ in ROUTES]
+
+
+@pytest.fixture(scope="module")
+def batch(groups):
+    """Each group has a row of two sentences, a row of one, and a row of nothing but padding."""
+    packed = np.stack([np.pad(pack(pairs, 11), ((0, 1), (0, 0), (0, 0))) for pairs in groups])
+    assert packed.shape == (3, 3, 2, 11)
+    return Batch(packed[:, :, 0], packed[:, :, 1], ROUTES)
+
+
+@pytest.fixture(scope="module")
+def state(parameters):
+    return State(parameters, jax.jit(functools.partial(initial_moments, TrainConfig()))(parameters))
+
+
+def routed_loss(model, parameters, batch):
+    return summed_loss(model, gather(model, parameters, batch.routes), batch.source, batch.target, 0.1)
+
+
+def test_loss_and_gradients_match_the_plain_reference(parameters, groups, batch):
+    plain = jax.jit(jax.value_and_grad(reference_model.sentence_loss), static_argnums=1)
+    each = [
+        plain(parameters, CONFIG, path, np.array(source), np.array(target), 0.1)
+        for path, pairs in zip(ROUTES, groups, strict=True)
+        for source, target in pairs
+    ]
+    expected = jax.tree.map(lambda *parts: np.sum(parts, axis=0), *each)
+    assert_close(jax.jit(jax.value_and_grad(functools.partial(routed_loss, MODEL)))(parameters, batch), expected, 1e-4)
+
+    rounded = MODEL.clone(config=ModelConfig(**vars(CONFIG) | {"dtype": "bfloat16"}))
+    loss, gradients = jax.jit(jax.value_and_grad(functools.partial(routed_loss, rounded)))(parameters, batch)
+    found, exact = (
+        np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)]) for tree in (gradients, expected[1])
+    )
+    assert loss == pytest.approx(expected[0], rel=0.01) and found.dtype == np.float32
+    assert 0 < np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)
+
+
+def test_blocks_off_the_paths_keep_weights_moments_and_counts(state, batch):
+    warmed, _ = STEP(state, batch._replace(routes=np.array([[1, 0, 0, 0]] * 3, np.int32)), 1, 0.01)
+    after, outcome = STEP(warmed, batch, 2, 0.01)
+    assert outcome.finite and outcome.tokens == 3 * (6 + 3 + 6)
+
+    def block(state, index):
+        return jax.tree.map(lambda stack: np.asarray(stack)[index], [part["encoder_1"] for part in state])
+
+    for untouched in (1, 3):
+        assert_identical(block(after, untouched), block(warmed, untouched))
+    assert all(jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), block(after, 2)[0], block(warmed, 2)[0])))
+    assert after.moments["encoder_1"][0].count.tolist() == [1, 1, 1, 0]
+
+
+def test_a_batch_of_padding_has_a_finite_loss(state, batch):
+    _, outcome = STEP(state, batch._replace(source=batch.source * 0, target=batch.target * 0), 1, 0.01)
+    assert outcome.finite and outcome.loss == 0
+
+
+def test_a_non_finite_step_changes_nothing(state, batch):
+    huge = jax.tree.map(lambda weights: weights * 1e30, state.parameters["embedding"])
+    poisoned = state._replace(parameters=state.parameters | {"embedding": huge})
+    after, outcome = STEP(poisoned, batch, 1, 0.01)
+    assert not outcome.finite
+    assert_identical(after, poisoned)
+
+
+def test_each_block_is_updated_as_by_an_optimizer_of_its_own():
+    rng = np.random.default_rng(0)
+    stack = {"kernel": rng.standard_normal((4, 128, 130), np.float32), "bias": rng.standard_normal((4, 5), np.float32)}
+    config = TrainConfig(scale_by_parameter=True)
+    parameters = {"encoder_1": stack}
+    moments = initial_moments(config, parameters)
+    blocks = [jax.tree.map(lambda weights, index=index: weights[index], stack) for index in range(4)]
+    states = [optax.adafactor(1.0, momentum=0.9).init(block) for block in blocks]
+    update = jax.jit(functools.partial(apply_gradients, MODEL, config))
+    for rate, route in ((0.1, [0, 2, 0]), (0.05, [3, 0, 1]), (0.2, [2, 2, 2])):
+        gradients = jax.tree.map(lambda weights: rng.standard_normal((3, *weights.shape[1:]), np.float32), stack)
+        parameters, moments = update(
+            parameters, moments, {"encoder_1": gradients}, np.tile(route, (4, 1)).T, rate, True
+        )
+        for index in set(route):
+            summed = {name: each[np.equal(route, index)].sum(0) for name, each in gradients.items()}
+            change, states[index] = optax.adafactor(rate, momentum=0.9).update(summed, states[index], blocks[index])
+            blocks[index] = optax.apply_updates(blocks[index], change)
+    assert_close(parameters["encoder_1"], jax.tree.map(lambda *each: np.stack(each), *blocks), 1e-5)
+
+
+def test_dropout_has_its_rate_and_independent_masks():
+    dropout = Dropout(jax.random.bits(jax.random.key(0), (2, 8, 64)), 0.3)
+    first, second = (np.asarray(dropout.at(site)(jnp.ones((2, 8, 64, 64)))).reshape(-1, 64) for site in (0, 1))
+    assert (first == 0).mean() == pytest.approx(0.3, abs=0.01) and first.mean() == pytest.approx(1, abs=0.01)
+    assert np.abs(np.corrcoef(first.T, second.T) - np.eye(128)).max() < 0.15
+
+
+def test_the_schedule_is_lingvos_when_nothing_shortens_it():
+    config = TrainConfig(steps=10**6, learning_rate=3 * (1024 * 40_000) ** -0.5, warmup_steps=40_000, cooldown=0)
+    for step in (1, 20_000, 40_000, 160_000, 10**6):
+        expected = 3 * 1024**-0.5 * min(step * 40_000**-1.5, step**-0.5)
+        assert schedule.learning_rate(config, schedule.Progress(), step) == pytest.approx(expected)
+
+
+def test_a_short_run_shrinks_its_warm_up_and_cools_down():
+    rates = [schedule.learning_rate(TrainConfig(steps=100), schedule.Progress(), step) for step in range(1, 101)]
+    assert rates[9] == 0.0015 and rates[19] == rates[69] == 0.003 and 0 < rates[-1] < 0.0001
+
+
+@pytest.mark.parametrize(("cooldown", "end"), [(0.25, 500), (0.0, 400)])
+def test_a_stall_starts_the_cool_down_and_ends_the_run(cooldown, end):
+    config, progress = TrainConfig(steps=10_000, cooldown=cooldown), schedule.Progress()
+    for step, bleu in ((100, 5), (200, 9), (300, 8), (400, 8.5)):
+        assert schedule.last_step(config, progress) == 10_000
+        progress.step = step
+        progress.record_validation(bleu, loss=1, patience=2)
+    assert (progress.best_step, schedule.last_step(config, progress)) == (200, end)
+    assert schedule.learning_rate(config, progress, end) == pytest.approx(0.003 * (400 / end) ** 0.5 / (end - 399))

@@ -1,0 +1,156 @@
+import json
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import support
+from support import SHORT, assert_identical, latest, lines_of, metrics, refusal, succeeds, train, train_flags
+from tensorboardX.proto.event_pb2 import Event
+
+import hiertx
+from hiertx.errors import Stopped
+from hiertx.training import loop, schedule
+
+
+def test_the_general_model_compiles_its_step_once_and_learns(tree_run):
+    assert sum("train_step" in line for line in lines_of(tree_run / "compilations.txt")) == 1
+    rows = metrics(tree_run)
+    assert [row["step"] for row in rows] == list(range(25, 401, 25))
+    assert rows[-1]["loss"] < rows[0]["loss"] / 2 and all(row["tokens_per_second"] > 0 for row in rows)
+    assert list(rows[-1]["dev"]["directions"]) == ["az-en", "tr-en", "az-de", "tr-de", "pl-de"]
+
+
+def test_tensorboard_events_hold_the_metrics(short_run):
+    (path,) = (short_run / "tensorboard").iterdir()
+    content, losses = path.read_bytes(), {}
+    while content:
+        size = int.from_bytes(content[:8], "little")
+        event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
+        if event.step:
+            losses[event.step] = next(value.simple_value for value in event.summary.value if value.tag == "loss")
+    assert losses == pytest.approx({row["step"]: row["loss"] for row in metrics(short_run)})
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_run_interrupted_at_step_7_ends_bit_identical(tmp_path, corpus, short_run, monkeypatch, number):
+    def rate_and_signal(config, progress, step, rate=schedule.learning_rate):
+        if step == 7:
+            signal.raise_signal(number)
+        return rate(config, progress, step)
+
+    monkeypatch.setattr(schedule, "learning_rate", rate_and_signal)
+    with pytest.raises(Stopped, match="saved step 7"):
+        train(tmp_path, corpus, SHORT)
+    succeeds("train", f"--workdir={tmp_path}")
+    (state, progress), (expected_state, expected_progress) = latest(tmp_path), latest(short_run)
+    assert_identical(state, expected_state)
+    assert progress == expected_progress and progress.step == 20
+    assert [row.get("dev") for row in metrics(tmp_path) if row["step"] != 7] == [
+        row.get("dev") for row in metrics(short_run)
+    ]
+
+
+def test_a_stall_is_saved_and_the_best_checkpoint_is_the_one_loaded(tmp_path, corpus, monkeypatch):
+    scores = iter([1, 5, 4, 3, 2, 1])
+    monkeypatch.setattr(loop, "validate", lambda *_: {"bleu": next(scores), "loss": 1.0, "directions": {}})
+    progress = train(
+        tmp_path,
+        corpus,
+        {"train.steps": 100, "train.validate_every": 5, "train.patience": 2, "train.checkpoint_every": 4},
+    )
+    assert (progress.best_step, progress.stalled_at, progress.step) == (10, 20, 26)
+    assert support.saved_steps(tmp_path) == [10, 24, 26] and latest(tmp_path)[1] == progress
+    assert json.loads(succeeds("evaluate", f"--workdir={tmp_path}", "--json", "--beam=1").stdout)["step"] == 10
+
+
+@pytest.fixture
+def finished(tmp_path, short_run):
+    return shutil.copytree(short_run, tmp_path / "moved")
+
+
+def test_a_finished_run_exits_at_once_and_can_be_extended(tmp_path, corpus, finished):
+    succeeds("train", *train_flags(finished, corpus, SHORT))
+    assert support.saved_steps(finished)[-1] == 20
+    moved = shutil.copytree(corpus, tmp_path / "corpus", copy_function=shutil.copy)
+    succeeds(
+        "train",
+        f"--workdir={finished}",
+        "--config.train.steps",
+        22,
+        f"--config.data.dir={moved}",
+        "--config.train.log_every=1",
+    )
+    assert [row["step"] for row in metrics(finished)][-3:] == [20, 21, 22]
+
+
+def test_any_other_explicit_change_is_refused_by_name(tmp_path, finished):
+    before = (finished / "config.json").read_bytes()
+    assert "model.dropout (from 0.1 to 0.3)" in refusal("train", f"--workdir={finished}", "--config.model.dropout=0.3")
+    (tmp_path / "edited.py").write_text(
+        "import ml_collections\nget_config = lambda: ml_collections.ConfigDict({'seed': 7})"
+    )
+    assert "seed" in refusal("train", f"--workdir={finished}", f"--config={tmp_path / 'edited.py'}")
+    assert (finished / "config.json").read_bytes() == before
+
+
+def test_overrides_need_not_be_repeated_on_resuming(tmp_path, corpus):
+    flags = train_flags(tmp_path, corpus, {"train.steps": 0})[1:]
+    succeeds("train", "--config=default", *flags)
+    succeeds("train", "--config=default", f"--workdir={tmp_path}")
+    assert json.loads((tmp_path / "config.json").read_text())["model"]["width"] == 16
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--config.train.step=5", "Did you mean train.steps?"),
+        ("--config.train.steps=many", "many"),
+        ("--config.train.groups=0", "train.groups must be 1 or more"),
+        ("--config.model.sharing=some", "tree or full"),
+        ("--config.model.heads=5", "multiple of model.heads"),
+        ("--config.data.dir=nowhere", "nowhere does not exist"),
+        ("--config.data.directions=tr-fr", "no train files for tr-fr"),
+        ("--config.train.init_from=nowhere", "not a hiertx workdir"),
+        ("--config=nothing.py", "nothing.py does not exist"),
+        ("--config=default:big", "variants are tree and full"),
+        ("--work_dir=x", "Did you mean --workdir?"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause(tmp_path, corpus, flag, message):
+    assert message in refusal("train", *train_flags(tmp_path, corpus, {}), flag)
+
+
+def test_branching_a_shared_model_changes_nothing_that_it_computes(tmp_path, corpus, shared_run):
+    train(
+        tmp_path, corpus, {"train.init_from": str(shared_run), "train.steps": 0, "data.directions": "tr-en,kk-en,en-de"}
+    )
+    parent, branched = hiertx.load(shared_run), hiertx.load(tmp_path)
+    sources, references = (lines_of(corpus / f"test.{code}")[:8] for code in ("ru", "en"))
+    support.assert_close(*(model.activations(sources, "ru", "en", references) for model in (parent, branched)), 1e-6)
+    assert len(branched.translate(["12 hours"], "en", "de", beam=1)) == 1
+
+
+def test_fine_tuning_moves_only_its_own_path_and_a_new_language_starts_from_its_relative(tmp_path, corpus, short_run):
+    settings = {"train.init_from": str(short_run), "train.steps": 3, "train.continue_schedule": True}
+    progress = train(tmp_path / "tuned", corpus, settings | {"data.directions": "tr-en"})
+    assert progress.schedule_offset == latest(short_run)[1].best_step == 20
+    before, after = (
+        latest(run)[0].parameters["encoder_1"]["feed_forward"]["expand"]["kernel"]
+        for run in (short_run, tmp_path / "tuned")
+    )
+    assert (before[0] != after[0]).any() and (before[1] == after[1]).all()
+
+    tree = {
+        "data.directions": "kk-en",
+        "model.source_tree": "(tr,(az,kk));",
+        "train.steps": 0,
+        "model.encoder_layers": 3,
+    }
+    train(tmp_path / "deep", corpus, tree | {"data.directions": "tr-en,az-en"})
+    train(tmp_path / "added", corpus, tree | {"train.init_from": str(tmp_path / "deep")})
+    before, after = (
+        latest(tmp_path / run)[0].parameters["encoder_1"]["feed_forward"]["expand"]["kernel"]
+        for run in ("deep", "added")
+    )
+    np.testing.assert_array_equal(after, before[[0, 1, 1]])
