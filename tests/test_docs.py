@@ -31,4 +31,6 @@ def test_links_resolve_and_commands_parse(page):
 
 def test_help_and_the_data_packages_do_not_import_jax():
     modules = "hiertx.cli.main, hiertx.data.prepare, hiertx.languages.routing"
-    assert subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('jax' in sys.modules)"]).returncode == 0
+    assert (
+        subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('jax' in sys.modules)"]).returncode == 0
+    )

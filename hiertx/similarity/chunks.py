@@ -15,11 +15,13 @@ AnyMesh = Mesh | AbstractMesh | None
 _TILE_ROWS = 512
 
 
-def over_items(function: Callable[..., PyTree], items: Array, shared: PyTree, mesh: AnyMesh) -> PyTree:
-    """`function(item, shared)` for one item at a time on each device."""
+def over_items(
+    function: Callable[..., PyTree], items: Array, shared: PyTree, mesh: AnyMesh, at_once: int | None = None
+) -> PyTree:
+    """`function(item, shared)` on each device, for one item at a time or for `at_once` of them."""
 
     def loop(items: Array, shared: PyTree) -> PyTree:
-        return jax.lax.map(lambda item: function(item, shared), items)
+        return jax.lax.map(lambda item: function(item, shared), items, batch_size=at_once)
 
     if mesh is None or mesh.size == 1:
         return loop(items, shared)

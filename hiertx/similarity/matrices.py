@@ -17,7 +17,8 @@ Matrix = Float[Array, "languages languages"]
 
 # At this many samples per kept direction, unrelated data already scores about 0.4.
 SAMPLES_PER_DIRECTION = 5
-_RANK_MULTIPLE = 16
+_RANK_MULTIPLE = 8
+_WHITENED_AT_ONCE = 2**21  # numbers
 
 
 def check_measure(variance: Float[Array, ""] | float, rank: int | None) -> None:
@@ -47,7 +48,11 @@ def as_float32(x: ArrayLike) -> Float[Array, "*languages n d"]:
 
 @functools.partial(jax.jit, static_argnames=("rank", "mesh"))
 def _subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh) -> Subspace:
-    return over_items(lambda x, share: subspace(x, share, rank), activations, variance, mesh)
+    # Small SVDs keep all cores busy only when batched.
+    at_once = _WHITENED_AT_ONCE // activations[0].size
+    return over_items(
+        lambda x, share: subspace(x, share, rank), activations, variance, mesh, at_once if at_once > 1 else None
+    )
 
 
 def subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh = None) -> Subspace:
