@@ -158,7 +158,7 @@ def _checked(key: str, value: Any, kind: type) -> Any:
         raise UserError(f"{key} must be of type {kind.__name__}, not {value!r}.")
     if key in _CHOICES and value not in _CHOICES[key]:
         raise UserError(f"{key} must be {' or '.join(_CHOICES[key])}, not {value!r}.")
-    if kind in (int, float):
+    if isinstance(value, int | float) and kind is not bool:
         low, high = _RANGES.get(key, (1, math.inf))
         if not low <= value <= high:
             allowed = f"{low} or more" if high == math.inf else f"between {low} and {high}"

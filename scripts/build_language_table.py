@@ -53,7 +53,8 @@ def main(folder: Path) -> None:
     lineages = {row["iso639_3"]: [name for name in row["lineage"].split(" > ") if name] for row in languages}
     sizes = Counter(tuple(lineage[:depth]) for lineage in lineages.values() for depth in range(1, len(lineage) + 1))
     taken = set(lineages) | {row["iso639_1"] for row in languages}
-    aliases, scripts = defaultdict(set), defaultdict(list)
+    aliases = defaultdict(set)
+    scripts: dict[str, list[str]] = defaultdict(list)
     for row in read(folder / "codes.tsv"):
         base, *subtags = re.split("[-_]", row["code"])
         if base not in taken:

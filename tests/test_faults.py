@@ -16,6 +16,7 @@ import hiertx
 from hiertx import workdir as workdir_module
 from hiertx.errors import UserError
 from hiertx.training import lock
+from hiertx.training.checkpoints import Checkpoints
 from hiertx.workdir import Workdir
 
 ENDLESS = SHORT | {"train.steps": 100_000, "train.validate_every": 100_000}
@@ -124,6 +125,19 @@ def test_a_damaged_latest_checkpoint_is_named_and_the_previous_one_serves(run, s
     assert "resuming from step 18" in succeeds("train", f"--workdir={run}").stderr
     assert_identical(latest(run)[0], latest(short_run)[0])
     assert [row["step"] for row in metrics(run)] == [row["step"] for row in metrics(short_run)]
+
+
+def test_checkpoints_replaced_during_loading_give_way_to_the_newer_one(run, monkeypatch):
+    def replace_then_restore(self, step, restore=Checkpoints._restore, **shapes):
+        if step != 25:
+            (run / "checkpoints" / "20").rename(run / "checkpoints" / "25")
+            for old in support.saved_steps(run)[:-1]:
+                shutil.rmtree(run / "checkpoints" / str(old))
+        return restore(self, step, **shapes)
+
+    monkeypatch.setattr(Checkpoints, "_restore", replace_then_restore)
+    result = succeeds("evaluate", f"--workdir={run}", "--json", "--beam=1")
+    assert json.loads(result.stdout)["step"] == 25 and "damaged" not in result.stderr
 
 
 def test_a_torn_row_is_dropped_on_resuming(run):

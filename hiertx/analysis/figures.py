@@ -95,7 +95,7 @@ def _heatmap(measured: Measured) -> Figure:
     side = max(3.2, 0.13 * len(order) + 1.4)
     figure = Figure(figsize=(side + 0.9, side))
     axes = figure.subplots()
-    image = axes.imshow(np.ma.masked_where(np.eye(len(order)), measured.top.svcca[np.ix_(order, order)]))
+    image = axes.imshow(np.ma.masked_where(np.eye(len(order), dtype=bool), measured.top.svcca[np.ix_(order, order)]))
     axes.set_xticks(range(len(order)), labels, rotation=90)
     axes.set_yticks(range(len(order)), labels)
     axes.set(title=f"{measured.view.title}, {measured.view.top_layer}", xlabel=_caption(measured.top))

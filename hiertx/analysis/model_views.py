@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def model_views(
         return np.stack([means[each][name] for each in directions])
 
     def view(
-        key: str, title: str, directions: Sequence[Direction], layers: Mapping[str, Callable[[], Stack]], **rest: object
+        key: str, title: str, directions: Sequence[Direction], layers: Mapping[str, Callable[[], Stack]], **rest: Any
     ) -> View:
         languages = [each.source if each.target == pivot else each.target for each in directions]
         fields: dict = {

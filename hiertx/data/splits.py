@@ -23,7 +23,7 @@ def holdout_plan(rows: int, wanted: int, splits: list[str]) -> dict[int, str]:
     size = max(1, min(wanted, rows // 10))
     blocks = np.array_split(np.arange(size), -(-size // HOLDOUT_BLOCK_ROWS))
     stride = rows / (len(blocks) * len(splits))
-    plan = {}
+    plan: dict[int, str] = {}
     for index in range(len(blocks) * len(splits)):
         length = len(blocks[index // len(splits)])
         start = int((index + 0.5) * stride - length / 2)

@@ -55,7 +55,7 @@ class Vocabulary:
 
     def with_tags(self, languages: Sequence[str]) -> "Vocabulary":
         """Appends the tags that are missing. Existing ids keep their meaning."""
-        proto = sentencepiece_model_pb2.ModelProto.FromString(self.model)
+        proto = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
         for language in languages:
             if codes.match(language, self._tags) is None:
                 proto.pieces.add(piece=_tag(language), score=0.0, type=proto.SentencePiece.CONTROL)

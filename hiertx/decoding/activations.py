@@ -16,7 +16,7 @@ from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.model import sharding
 from hiertx.model.blocks import Parameters
-from hiertx.model.transformer import Transformer
+from hiertx.model.transformer import Transformer, run
 
 MAX_TOKENS = 2048
 Sentences = Int[Array, "rows length"]
@@ -29,9 +29,9 @@ def _forward(
     """Layers in the order of `activation_names`."""
     with jax.default_matmul_precision("highest"):
         if target is None:
-            activations = model.apply({"params": parameters}, source[None], method=model.encode)
+            activations = run(model, parameters, source[None], method="encode")
         else:
-            activations = model.apply({"params": parameters}, source[None], target[None])
+            activations = run(model, parameters, source[None], target[None])
     if not pooled:
         return jnp.concatenate(list(activations.values()))
     # Position 0 reads the tag in the encoder and BOS in the decoder. The decoder reads each piece one position late.

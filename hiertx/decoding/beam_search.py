@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from hiertx.data.special_ids import BOS, EOS, PAD
 from hiertx.model.blocks import Parameters
 from hiertx.model.layers import KeyValues
-from hiertx.model.transformer import Transformer
+from hiertx.model.transformer import Transformer, run
 
 
 class Hypotheses(NamedTuple):
@@ -59,17 +59,17 @@ def beam_search(
 
     `model` has one block per layer. Row i yields at most `limits[i] <= steps` tokens, EOS included.
     """
-    rows, config, variables = len(source), model.config, {"params": parameters}
-    memory = model.apply(variables, source[None], method=model.remember)
+    rows, config = len(source), model.config
+    memory = run(model, parameters, source[None], method="remember")
     source_mask = (source != PAD)[None, :, None, :]
     is_eos = jnp.arange(len(is_text)) == EOS
 
     def advance(search: _Search) -> _Search:
         position, length = search.position, search.position + 1
         ancestors = search.ancestors | (jnp.arange(steps * beams) == position * beams + jnp.arange(beams)[:, None])
-        logits, caches = model.apply(
-            variables, search.previous[None], position, search.caches, ancestors[None], memory, source_mask,
-            method=model.decode_step,
+        logits, caches = run(
+            model, parameters, search.previous[None], position, search.caches, ancestors[None], memory, source_mask,
+            method="decode_step",
         )  # fmt: skip
         allowed = jnp.where((length >= limits)[:, None, None], is_eos, is_text | (is_eos & (position > 0)))
         totals = jnp.where(allowed, search.alive.scores[..., None] + jax.nn.log_softmax(logits), -jnp.inf)

@@ -37,7 +37,7 @@ class Direction(NamedTuple):
 @functools.cache
 def _table() -> dict[str, Language]:
     lines = resources.files(__package__).joinpath("table.tsv").read_text(encoding="utf-8").splitlines()
-    table = {}
+    table: dict[str, Language] = {}
     for row in csv.DictReader((line for line in lines if not line.startswith("#")), delimiter="\t"):
         lineage = tuple(row["lineage"].split(" > "))
         language = Language(row["code"], row["name"], row["script"], row["family"], row["branch"], lineage)

@@ -16,9 +16,11 @@ from hiertx.model.dropout import NO_DROPOUT, Dropout
 from hiertx.model.layers import Tokens
 from hiertx.model.segments import Ids
 from hiertx.model.sharding import constrain
-from hiertx.model.transformer import Transformer, last
+from hiertx.model.transformer import Transformer, last, run
 
 Table = Float[Array, "vocabulary width"]
+_Group = tuple[Float[Array, "rows length width"], Int[Array, "rows length"]]  # hidden states and labels
+_GroupResult = tuple[Float[Array, ""], Float[Array, "rows length width"]]  # the loss and its gradient
 
 
 def summed_loss(
@@ -30,7 +32,7 @@ def summed_loss(
     dropout: Dropout = NO_DROPOUT,
 ) -> Float[Array, ""]:
     """The loss in nats, summed over real target tokens."""
-    hidden = last(for_groups(model, len(source)).apply({"params": gathered}, source, target, dropout))
+    hidden = last(run(for_groups(model, len(source)), gathered, source, target, dropout))
     return _cross_entropy(hidden, gathered["embedding"]["table"][0], target, smoothing, model.config.dtype, model.mesh)
 
 
@@ -39,9 +41,7 @@ def _loss_and_gradients(
 ) -> tuple[Float[Array, ""], tuple[Tokens, Table]]:
     rounded_table = table.astype(dtype)
 
-    def one_group(
-        table_gradient: Table, group: tuple[Float[Array, "rows length width"], Int[Array, "rows length"]]
-    ) -> tuple[Table, tuple[Float[Array, ""], Float[Array, "rows length width"]]]:
+    def one_group(table_gradient: Table, group: _Group) -> tuple[Table, _GroupResult]:
         x, labels = group[0].astype(dtype), group[1]
         logits = constrain(
             jnp.einsum("rlw,vw->rlv", x, rounded_table, preferred_element_type=jnp.float32), mesh, "logits"
@@ -61,7 +61,8 @@ def _loss_and_gradients(
         )
         return table_gradient, (loss, mixed * weight - expected * real)
 
-    table_gradient, (losses, hidden_gradient) = jax.lax.scan(one_group, jnp.zeros_like(table), (hidden, target))
+    table_gradient, results = jax.lax.scan(one_group, jnp.zeros_like(table), (hidden, target))
+    losses, hidden_gradient = results
     real_hidden = hidden * (target != PAD)[..., None]
     table_gradient = table_gradient.at[target].add(-(1 - smoothing) * real_hidden)
     table_gradient -= smoothing / len(table) * real_hidden.sum((0, 1, 2))

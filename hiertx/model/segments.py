@@ -14,14 +14,14 @@ Ids = Int[Array, "groups rows length"]
 class Segments(NamedTuple):
     """Padding forms one more segment, after the last sentence."""
 
-    index: Ids
+    number: Ids
     position: Ids
 
     def sees(self, other: "Segments") -> Bool[Array, "groups rows length keys"]:
-        return self.index[..., :, None] == other.index[..., None, :]
+        return self.number[..., :, None] == other.number[..., None, :]
 
     def sees_own_past(self) -> Bool[Array, "groups rows length length"]:
-        return self.sees(self) & jnp.tri(self.index.shape[-1], dtype=bool)
+        return self.sees(self) & jnp.tri(self.number.shape[-1], dtype=bool)
 
 
 def _previous(ids: Ids) -> Ids:

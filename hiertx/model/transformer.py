@@ -1,5 +1,7 @@
 """The encoder-decoder. It never sees a tree: it runs whichever blocks `blocks.gather` chose for each group."""
 
+from typing import Any, TypeVar
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -11,6 +13,8 @@ from hiertx.model.dropout import NO_DROPOUT, Dropout
 from hiertx.model.layers import DecoderLayer, EncoderLayer, KeyValues, LayerSpec, Mask, Norm, Tokens
 from hiertx.model.segments import Ids, decoder_inputs, segments
 from hiertx.model.sharding import VOCABULARY_MULTIPLE, constrain
+
+Layer = TypeVar("Layer", EncoderLayer, DecoderLayer)
 
 
 def layer_names(config: ModelConfig) -> list[str]:
@@ -52,17 +56,18 @@ class Transformer(nn.Module):
 
     def setup(self) -> None:
         shared = LayerSpec(self.config, 1, self.mesh)
-        encoder_layer, decoder_layer = EncoderLayer, DecoderLayer
-        if self.config.remat:
-            encoder_layer, decoder_layer = nn.remat(EncoderLayer), nn.remat(DecoderLayer)
-        layers = [
-            (encoder_layer if name.startswith("encoder") else decoder_layer)(
-                LayerSpec(self.config, blocks, self.mesh), name=name, parent=self
-            )
-            for name, blocks in zip(layer_names(self.config), self.block_counts, strict=True)
-        ]
-        self.encoder = layers[: self.config.encoder_layers]
-        self.decoder = layers[self.config.encoder_layers :]
+        counts = dict(zip(layer_names(self.config), self.block_counts, strict=True))
+
+        def stack(side: str, layer: type[Layer]) -> list[Layer]:
+            build = nn.remat(layer) if self.config.remat else layer
+            return [
+                build(LayerSpec(self.config, blocks, self.mesh), name=name, parent=self)
+                for name, blocks in counts.items()
+                if name.startswith(side)
+            ]
+
+        self.encoder = stack("encoder", EncoderLayer)
+        self.decoder = stack("decoder", DecoderLayer)
         self.embedding = Embedding(shared, self.vocab_size)
         self.encoder_norm = Norm(shared)
         self.decoder_norm = Norm(shared)
@@ -115,6 +120,10 @@ class Transformer(nn.Module):
         dtype = self.config.dtype
         logits = self.decoder_norm(x)[0].astype(dtype) @ self.embedding.table[0].astype(dtype).T
         return logits.astype(jnp.float32), updated
+
+
+def run(model: Transformer, parameters: dict[str, Any], *inputs: Any, method: str = "__call__") -> Any:
+    return model.apply({"params": parameters}, *inputs, method=method)
 
 
 def last(activations: dict[str, Tokens]) -> Tokens:

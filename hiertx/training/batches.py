@@ -1,10 +1,11 @@
 """Puts each step's rows on the devices. A process reads only the rows of its own devices."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -52,13 +53,13 @@ class BatchSource:
     def batch(self, step: int) -> Batch:
         shape = (self._groups, self.shape.padded_rows, self.shape.length)
         placement = sharding.named(self._mesh, "tokens")
-        spans = {index[1].indices(shape[1]) for index in placement.addressable_devices_indices_map(shape).values()}
-        shards = {span: self._read(step, range(*span)) for span in spans}
+        read = functools.cache(functools.partial(self._read, step))
+
+        def shard(side: int, index: Any) -> Int[np.ndarray, "groups rows length"]:
+            return read(range(*index[1].indices(shape[1])))[side]
+
         source, target = (
-            jax.make_array_from_callback(
-                shape, placement, lambda index, side=side: shards[index[1].indices(shape[1])][side]
-            )
-            for side in (0, 1)
+            jax.make_array_from_callback(shape, placement, functools.partial(shard, side)) for side in (0, 1)
         )
         directions, _ = self.sampler.draw(step, range(0))
         return Batch(source, target, sharding.to_devices(self._paths[directions], self._mesh, "replicated"))

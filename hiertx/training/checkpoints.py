@@ -1,5 +1,6 @@
 """Orbax checkpoints, one folder per step. A checkpoint holds no mesh, so it loads on any."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -24,10 +25,14 @@ log = logging.getLogger(__name__)
 Loaded = TypeVar("Loaded")
 
 
+class _Replaced(Exception):
+    """A live run deleted a checkpoint while it was being read, so there is a newer one."""
+
+
 @jax.jit
 def _checksum(tree: PyTree) -> UInt32[Array, ""]:
     """A flipped bit inside a data file can load without complaint. An integer sum is the same on every mesh."""
-    return sum(jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in jax.tree.leaves(tree))
+    return jnp.stack([jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in jax.tree.leaves(tree)]).sum()
 
 
 def _root_cause(error: BaseException) -> str:
@@ -91,11 +96,12 @@ class Checkpoints:
         return Progress(**self._record(step)["progress"])
 
     def _restore(self, step: int, **shapes: PyTree) -> dict[str, PyTree]:
+        checksums = self._record(step)["checksums"]
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
             args = ocp.args.Composite(**{name: ocp.args.StandardRestore(tree) for name, tree in shapes.items()})
             restored = checkpointer.restore(self._folder / str(step), args=args)
         for name in shapes:
-            if int(_checksum(restored[name])) != self._record(step)["checksums"][name]:
+            if int(_checksum(restored[name])) != checksums[name]:
                 raise ValueError(f"its {name} do not match their checksum")
         return {name: restored[name] for name in shapes}
 
@@ -106,6 +112,8 @@ class Checkpoints:
             except Exception as error:  # Orbax and TensorStore raise many kinds.
                 if "out of memory" in str(error).lower():
                     raise
+                if step not in self.steps():
+                    raise _Replaced from error
                 log.warning("The checkpoint of step %d is damaged and was skipped: %s", step, _root_cause(error))
         raise UserError(
             f"No checkpoint in {self._folder} can be read. Restore one from a copy, or delete that folder to train "
@@ -132,6 +140,11 @@ class Checkpoints:
 
     def parameters(self, shapes: Parameters, step: int | None = None) -> tuple[Parameters, int]:
         """Those of `step`, or by default those with the best mean dev score."""
+        while True:
+            with contextlib.suppress(_Replaced):
+                return self._parameters(shapes, step)
+
+    def _parameters(self, shapes: Parameters, step: int | None) -> tuple[Parameters, int]:
         steps = self.steps()
         if not steps:
             raise UserError(

@@ -19,11 +19,13 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
     """With no coordinator, JAX finds the cluster itself: a TPU pod, or a Slurm job."""
     # JAX's preemption service would swallow SIGTERM; the training loop handles it.
     jax.config.update("jax_enable_preemption_service", False)
-    explicit = (
-        {"coordinator_bind_address": coordinator, "cluster_detection_method": "deactivate"} if coordinator else {}
-    )
     jax.distributed.initialize(
-        coordinator, num_processes, process_id, heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **explicit
+        coordinator,
+        num_processes,
+        process_id,
+        cluster_detection_method="deactivate" if coordinator else None,
+        coordinator_bind_address=coordinator,
+        heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
     )
 
 
@@ -48,7 +50,9 @@ def on_leader(work: Callable[[], None]) -> None:
 
     def run() -> None:
         try:
-            outcome.set_result(work() if is_leader() else None)
+            if is_leader():
+                work()
+            outcome.set_result(None)
         except Exception as error:
             outcome.set_exception(error)
 

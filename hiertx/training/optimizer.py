@@ -38,19 +38,20 @@ def apply_gradients(
     """`gradients` are those of the gathered blocks. Nothing changes unless `accept`."""
 
     @jax.vmap
-    def update(weights: PyTree, state: optax.OptState, gradient: PyTree) -> tuple[PyTree, optax.OptState]:
+    def update(block: tuple[PyTree, optax.OptState], gradient: PyTree) -> tuple[PyTree, optax.OptState]:
+        weights, state = block
         change, state = _adafactor(config, learning_rate).update(gradient, state, weights)
         return optax.apply_updates(weights, change), state
 
     def update_shared(stack: PyTree, gradient: PyTree) -> PyTree:
-        return jax.tree.map(lambda new, old: jnp.where(accept, new, old), update(*stack, gradient), stack)
+        return jax.tree.map(lambda new, old: jnp.where(accept, new, old), update(stack, gradient), stack)
 
     def update_routed(stack: PyTree, gradient: PyTree, route: Int[Array, " groups"], count: int) -> PyTree:
         # Spare slots point past the stack, so the scatter drops them.
         slots = min(len(route), count)
         touched, slot_of_group = jnp.unique(route, return_inverse=True, size=slots, fill_value=count)
         summed = jax.tree.map(lambda each: jax.ops.segment_sum(each, slot_of_group, slots), gradient)
-        updated = update(*take(stack, touched), summed)
+        updated = update(take(stack, touched), summed)
         written = jnp.where(accept, touched, count)
         return jax.tree.map(lambda old, new: old.at[written].set(new, mode="drop"), stack, updated)
 

@@ -94,8 +94,8 @@ def compile_step(model: Transformer, config: Config, shapes: State, rows: int, l
     assert model.mesh is not None
     everywhere = sharding.named(model.mesh, "replicated")
     groups = config.train.groups
-    ids = jax.ShapeDtypeStruct((groups, rows, length), jnp.int32, sharding=sharding.named(model.mesh, "tokens"))
-    routes = jax.ShapeDtypeStruct((groups, len(model.block_counts)), jnp.int32, sharding=everywhere)
+    ids: Any = jax.ShapeDtypeStruct((groups, rows, length), jnp.int32, sharding=sharding.named(model.mesh, "tokens"))
+    routes: Any = jax.ShapeDtypeStruct((groups, len(model.block_counts)), jnp.int32, sharding=everywhere)
     step, rate = (jax.ShapeDtypeStruct((), dtype, sharding=everywhere) for dtype in (jnp.int32, jnp.float32))
     jitted = jax.jit(
         train_step, static_argnums=(0, 1), donate_argnums=2, out_shardings=(shardings_of(shapes), everywhere)

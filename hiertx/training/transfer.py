@@ -7,6 +7,7 @@ import os
 from collections import Counter
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from hiertx.config import ModelConfig
@@ -61,7 +62,7 @@ def transferred(
         routes.decoder, parent_routes.decoder
     )
     layers = {
-        name: take(parent[name], np.array(blocks)) for name, blocks in zip(layer_names(config), sources, strict=True)
+        name: take(parent[name], jnp.array(blocks)) for name, blocks in zip(layer_names(config), sources, strict=True)
     }
     table = jax.lax.dynamic_update_slice(fresh["embedding"]["table"], parent["embedding"]["table"], (0, 0, 0))
     return parent | layers | {"embedding": {"table": table}}
