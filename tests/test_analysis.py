@@ -203,8 +203,9 @@ def test_the_fine_tuning_study_resumes(shared_run, tmp_path, monkeypatch):
     refusal(*command)
     summary = json.loads(succeeds(*command).stdout)
     assert tuned == ["tr-en", "ru-en", "ru-en"]
-    drift = summary["svcca_by_layer_and_step"]["encoder_1"]
-    assert 1 > drift["4"] > drift["8"] > summary["shuffled_baseline"]
+    assert summary["layer"] == "encoder_1"
+    for drift in map(summary["svcca_by_layer_and_step"].get, ("encoder_1", "decoder_1")):
+        assert 1 > drift["4"] > drift["8"] > summary["shuffled_baseline"]
     relations = {(row["tuned_on"], row["direction"]): row["relation"] for row in table(tmp_path / "drift.csv")}
     assert [relations["tr-en", "az-en"], relations["ru-en", "pl-en"], relations["ru-en", "tr-en"]] == list(
         robustness.RELATIONS[1:]

@@ -69,7 +69,7 @@ class Study:
         return direction
 
     def run(self, data: str | None) -> list[Row]:
-        """A row for each fine-tuned direction, measured direction, step and encoder layer."""
+        """A row for each fine-tuned direction, measured direction, step and layer."""
         self._check_settings()
         rows = []
         for direction in self._tuned:
@@ -122,7 +122,7 @@ class Study:
         )
 
     def _activations(self, translator: Translator, direction: Direction) -> dict[str, np.ndarray]:
-        return sentence_activations(translator, self._text[direction.source], direction, references=None)
+        return sentence_activations(translator, self._text[direction.source], direction, self._text[direction.target])
 
     def _bleu(self, translator: Translator, directions: Sequence[Direction]) -> dict[Direction, float]:
         pairs = {each: list(zip(self._text[each.source], self._text[each.target], strict=True)) for each in directions}

@@ -18,7 +18,8 @@ from hiertx.languages.codes import distinct
 def write_results(rows: Sequence[Row], out: epath.Path) -> dict[str, Any]:
     """Returns the summary."""
     rows = [row | {"relative_bleu_change": _relative_change(row)} for row in rows]
-    final = [row for row in rows if (row["step"], row["layer"]) == (rows[-1]["step"], rows[-1]["layer"])]
+    top = [row["layer"] for row in rows if row["layer"].startswith("encoder")][-1]
+    final = [row for row in rows if (row["step"], row["layer"]) == (rows[-1]["step"], top)]
     summary = summarise(rows, final)
     (out / "drift.csv").write_bytes(to_csv(rows))
     (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
@@ -48,13 +49,11 @@ def _correlation(rows: Sequence[Row], first: str, second: str) -> float | None:
 
 
 def summarise(rows: Sequence[Row], final: Sequence[Row]) -> dict[str, Any]:
-    others, steps, layers = (
-        _others(final),
-        sorted({row["step"] for row in rows}),
-        distinct(row["layer"] for row in rows),
-    )
+    """`final` holds the rows of the top of the encoder at the last step."""
+    others = _others(final)
+    steps, layers = (distinct(row[column] for row in rows) for column in ("step", "layer"))
     return {
-        "layer": layers[-1],
+        "layer": final[0]["layer"],
         "step": steps[-1],
         "shuffled_baseline": _mean(final, "shuffled_baseline"),
         "median_kept_rank": float(np.median([row["kept_rank"] for row in final])),
@@ -93,21 +92,23 @@ def _heatmaps(final: Sequence[Row], summary: dict[str, Any]) -> Figure:
 
 
 def _layers(rows: Sequence[Row]) -> Figure:
-    layers, others = distinct(row["layer"] for row in rows), _others(rows) or rows
-    figure = Figure(figsize=(4.6, 2.9))
-    axes = figure.subplots()
-    for step in sorted({row["step"] for row in rows}):
-        axes.plot(
-            np.array([_mean(others, "svcca", layer=layer, step=step) for layer in layers]), "o-", label=f"step {step}"
-        )
-    names = [
-        f"{plotting.short_layer(layer)}\nrank {_mean(others, 'kept_rank', layer=layer):.0f}\n"
-        f"shuffled {_mean(others, 'shuffled_baseline', layer=layer):.2f}"
-        for layer in layers
-    ]
-    axes.set_xticks(range(len(layers)), names)
-    axes.set_ylabel("SVCCA before against after")
-    axes.legend()
+    others = _others(rows) or rows
+    figure = Figure(figsize=(7.0, 2.9))
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, side in zip(panels, ("encoder", "decoder"), strict=True):
+        layers = distinct(row["layer"] for row in rows if row["layer"].startswith(side))
+        for step in distinct(row["step"] for row in rows):
+            scores = [_mean(others, "svcca", layer=layer, step=step) for layer in layers]
+            axes.plot(np.array(scores), "o-", label=f"step {step}")
+        names = [
+            f"{plotting.short_layer(layer)}\n{_mean(others, 'kept_rank', layer=layer):.0f}\n"
+            f"{_mean(others, 'shuffled_baseline', layer=layer):.2f}"
+            for layer in layers
+        ]
+        axes.set_xticks(range(len(layers)), names)
+        axes.set_xlabel("layer, kept rank and shuffled baseline")
+    panels[0].set_ylabel("SVCCA before against after")
+    panels[0].legend()
     return figure
 
 
