@@ -3,7 +3,8 @@
 import logging
 from typing import Any
 
-from hiertx.data.corpus import CorpusFolder, Pair
+from hiertx.data.corpus import CorpusFolder
+from hiertx.data.text import Pair
 from hiertx.decoding.translator import SearchOptions
 from hiertx.errors import UserError
 from hiertx.evaluation.off_target import LanguageGuesser

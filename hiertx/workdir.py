@@ -16,7 +16,8 @@ from etils import epath
 from jaxtyping import Int
 
 from hiertx.config import Config, flatten
-from hiertx.data.corpus import Pair, ParallelFiles
+from hiertx.data.text import Pair
+from hiertx.data.tsv import tsv_pairs
 from hiertx.data.vocabulary import Vocabulary
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
@@ -141,7 +142,7 @@ class Workdir:
 
     def pairs(self, split: str, direction: Direction) -> list[Pair]:
         path = self.pairs_file(split, direction)
-        return list(ParallelFiles((path,)).rows()) if path.exists() else []
+        return list(tsv_pairs(path)) if path.exists() else []
 
     def rows(self, direction: Direction, count: int, length: int) -> Int[np.memmap, "rows 2 length"]:
         path = self.rows_file(direction)

@@ -80,6 +80,11 @@ def test_any_text_stays_aligned(tmp_path_factory, pairs):
         ({"train.tr": TURKISH, "train.de": GERMAN.encode("latin-1")}, r"train\.de, line 2: bytes that are not UTF-8"),
         ({"train.tr": TURKISH.encode("utf-16"), "train.de": GERMAN}, "line 1: .*UTF-16"),
         ({"train.tr": "a\n" * 5, "train.de": "b\n" * 6}, r"train\.tr has 5 lines but .*train\.de has 6"),
+        ({"train.tr": TURKISH + "\n \n", "train.de": GERMAN}, r"de has 2 lines but .*tr has 4\. The extra .* blank"),
+        ({"train.tr": "a\r" * 5, "train.de": "b\r" * 5}, r"train\.tr: its lines end with CR alone"),
+        ({"train.tr-de.tsv": "Source\tTarget\na\tb\n"}, "line 1: a header row"),
+        ({"train.de-tr.tsv": "tur\tGerman\na\tb\n"}, "line 1: a header row.* order de, tr"),
+        ({"train.tr-de.tsv": '"a"\t"b"\n' * 5}, "every field is in quotes"),
         ({"train.tr-de.tsv": "a\tb\na\tb\tc\n"}, "line 2: 2 tabs"),
         ({"train.tr": "a" * 2_000_000, "train.de": "b"}, "line 1: over the limit"),
         ({"train.tr.gz": gzip.compress(b"a\n" * 99)[:-9], "train.de": "b\n" * 99}, r"Cannot read .*train\.tr\.gz"),
@@ -92,6 +97,11 @@ def test_any_text_stays_aligned(tmp_path_factory, pairs):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         rows(tmp_path, files)
+
+
+def test_quoted_dialogue_in_a_tsv_file_stays_text(tmp_path):
+    pairs = [('"Gel!"', '"Komm!"'), *PAIRS * 3]
+    assert rows(tmp_path, {"train.tr-de.tsv": "".join(f"{tr}\t{de}\n" for tr, de in pairs)}) == pairs
 
 
 def test_a_blank_side_drops_only_its_own_pair(tmp_path):

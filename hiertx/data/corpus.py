@@ -1,17 +1,18 @@
 """Finds a direction's files in a corpus folder, and reads them as pairs."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from etils import epath
 
-from hiertx.data.text import DECOMPRESSORS, clean, raw_lines, read_lines
+from hiertx.data.text import DECOMPRESSORS, Pair, read_lines
+from hiertx.data.tsv import check_plain, tsv_pairs
 from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 
-Pair = tuple[str, str]
 _SPLIT_NAMES = {"dev": ("dev", "valid")}
 
 
@@ -25,26 +26,20 @@ class ParallelFiles:
     def rows(self) -> Iterator[Pair]:
         """Every row, cleaned. A side with no text is the empty string."""
         if len(self.paths) == 2:
-            yield from ((source, target) for source, target in aligned_rows(self.paths))
-            return
-        for number, line in enumerate(raw_lines(self.paths[0]), start=1):
-            columns = [clean(column) for column in line.split("\t")] if line.strip() else ["", ""]
-            if len(columns) != 2:
-                raise UserError(
-                    f"{self.paths[0]}, line {number}: {len(columns) - 1} tabs. Each line needs exactly one, "
-                    "between a sentence and its translation."
-                )
-            yield (columns[1], columns[0]) if self.flipped else (columns[0], columns[1])
+            return ((source, target) for source, target in aligned_rows(self.paths))
+        return ((second, first) if self.flipped else (first, second) for first, second in tsv_pairs(self.paths[0]))
 
 
 def aligned_rows(paths: Sequence[epath.Path]) -> Iterator[tuple[str, ...]]:
     readers = [read_lines(path) for path in paths]
     for done, row in enumerate(itertools.zip_longest(*readers)):
         if None in row:
-            counts = [done + (line is not None) + sum(1 for _ in rest) for line, rest in zip(row, readers, strict=True)]
-            other = next(index for index, count in enumerate(counts) if count != counts[0])
+            shorter, longer = row.index(None), next(index for index, line in enumerate(row) if line is not None)
+            extra = Counter(map(bool, itertools.chain([row[longer]], readers[longer])))
+            # In a multi-way file a blank line is a row, so trimming them could hide a line lost further up.
+            cause = "" if extra[True] else " The extra lines at its end are blank; if they are strays, remove them."
             raise UserError(
-                f"{paths[0]} has {counts[0]} lines but {paths[other]} has {counts[other]}. "
+                f"{paths[shorter]} has {done} lines but {paths[longer]} has {done + extra.total()}.{cause} "
                 "Parallel files need the same number."
             )
         yield row
@@ -112,7 +107,9 @@ class CorpusFolder:
             if all(code in sides for code in direction):
                 return ParallelFiles((sides[direction.source], sides[direction.target]))
             if f"{label}.tsv" in names:
-                return ParallelFiles((self._only(names[f"{label}.tsv"]),), flipped)
+                path = self._only(names[f"{label}.tsv"])
+                check_plain(path, direction[::-1] if flipped else direction)
+                return ParallelFiles((path,), flipped)
             if sides:
                 missing = next(code for code in direction if code not in sides)
                 raise UserError(f"{next(iter(sides.values()))} has no other half. Add {prefix}.{label}.{missing}.")

@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Int
 
 from hiertx.config import Config
-from hiertx.data.corpus import CorpusFolder, Pair
+from hiertx.data.corpus import CorpusFolder
 from hiertx.data.fingerprint import fingerprints
 from hiertx.data.packing import EncodedPair, pack, pair_length
 from hiertx.data.sampling import temperature_shares
 from hiertx.data.special_ids import EOS, PAD
 from hiertx.data.splits import DirectionText
+from hiertx.data.text import Pair
 from hiertx.data.vocabulary import Vocabulary, learn_vocabulary
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction

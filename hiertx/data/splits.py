@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hiertx.data.corpus import CorpusFolder, Pair
+from hiertx.data.corpus import CorpusFolder
+from hiertx.data.text import Pair
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 

@@ -13,7 +13,10 @@ from etils import epath
 
 from hiertx.errors import UserError
 
+Pair = tuple[str, str]
+
 MAX_LINE_BYTES = 1_000_000
+_MOST_RETURNS_IN_A_LINE = 2
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -24,6 +27,8 @@ def clean(line: str) -> str:
 
 def decoded_lines(stream: IO[bytes], name: str) -> Iterator[str]:
     for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), start=1):
+        if number == 1 and not raw.endswith(b"\n") and raw.count(b"\r") > _MOST_RETURNS_IN_A_LINE:
+            raise UserError(f"{name}: its lines end with CR alone, as on old Macs. Save it with LF or CRLF endings.")
         if len(raw) > MAX_LINE_BYTES:
             raise UserError(
                 f"{name}, line {number}: over the limit of {MAX_LINE_BYTES:,} bytes. Put one sentence on each line."

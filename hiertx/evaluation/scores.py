@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
-from hiertx.data.corpus import Pair
+from hiertx.data.text import Pair
 from hiertx.decoding.translator import SearchOptions, Translator
 from hiertx.evaluation.off_target import LanguageGuesser
 from hiertx.languages import codes

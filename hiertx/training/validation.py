@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from hiertx.data.corpus import Pair
 from hiertx.data.packing import pack, pair_length
 from hiertx.data.prepare import encode_pairs
 from hiertx.data.special_ids import PAD
+from hiertx.data.text import Pair
 from hiertx.decoding.translator import Translator
 from hiertx.evaluation.scores import greedy_bleu
 from hiertx.languages.codes import Direction
