@@ -5,6 +5,7 @@ import pytest
 
 # Before JAX is imported. Subprocesses inherit these, and share one cache of compiled programs.
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 _CACHE = tempfile.TemporaryDirectory(prefix="hiertx-tests-")
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("HIERTX_TEST_CACHE", _CACHE.name)

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import hiertx
 from hiertx.analysis.layer_scores import Measure, layer_scores, pairs_of
 from hiertx.similarity import chunks
+from hiertx.similarity.svd import may_batch
 
 N, D = 400, 24
 
@@ -87,6 +90,23 @@ def test_the_matrix_equals_the_definition_pair_by_pair(how, monkeypatch):
     found = (jax.jit(hiertx.svcca_matrix) if "jit" in how else hiertx.svcca_matrix)(given)
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert len(found.devices()) == (8 if "mesh" in how else 1)
+
+
+def test_no_batched_svd_runs_beside_another_on_a_cpu():
+    """Several at once can deadlock, but not every time, so this reads the program."""
+    views = related(16)
+    mesh = jax.make_mesh((8,), ("a",), (AxisType.Auto,))
+    on_mesh = jax.device_put(views, NamedSharding(mesh, PartitionSpec("a")))
+    for program in (jax.jit(jax.vmap(hiertx.svcca)).lower(views, views), jax.jit(hiertx.svcca_matrix).lower(on_mesh)):
+        operands = re.findall(r"lapack_sgesdd.* : \(tensor<([0-9x]+)xf32>", program.as_text())
+        assert operands and all(shape.count("x") == 1 for shape in operands)
+    assert may_batch(on_mesh, None) and not may_batch(on_mesh, mesh)
+
+
+def test_the_gradient_matches_a_finite_difference():
+    x, y, change = related(3)
+    slope = (definition(x + 1e-2 * change, y, rank=4) - definition(x - 1e-2 * change, y, rank=4)) / 2e-2
+    assert (jax.grad(hiertx.svcca)(x, y, rank=4) * change).sum() == pytest.approx(slope, rel=0.02)
 
 
 def test_cka_and_pwcca_match_their_definitions():

@@ -11,6 +11,8 @@ from hiertx.errors import RunError, Stopped, UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Before NumPy loads. OpenBLAS's threads spin, so on a busy machine a small SVD takes many times as long.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     distributed = False
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)

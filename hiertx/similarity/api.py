@@ -13,6 +13,7 @@ from hiertx.errors import UserError
 from hiertx.similarity import matrices
 from hiertx.similarity.measures import mean_correlation
 from hiertx.similarity.subspace import EXACT, subspace
+from hiertx.similarity.svd import may_batch
 
 
 def svcca(
@@ -37,9 +38,10 @@ def svcca(
 def _svcca(
     x: Float[Array, "n d1"], y: Float[Array, "n d2"], variance: float, rank: int | None
 ) -> tuple[Float[Array, ""], Int[Array, " 2"]]:
-    first, second = subspace(x, variance, rank), subspace(y, variance, rank)
+    batched = may_batch(x, None)
+    first, second = subspace(x, variance, rank, batched), subspace(y, variance, rank, batched)
     overlap = jnp.matmul(first.basis, second.basis.T, precision=EXACT)
-    return mean_correlation(overlap, first.rank, second.rank), jnp.stack([first.rank, second.rank])
+    return mean_correlation(overlap, first.rank, second.rank, batched), jnp.stack([first.rank, second.rank])
 
 
 def svcca_matrix(

@@ -5,13 +5,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AbstractMesh, Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, PyTree
 
 from hiertx.similarity.subspace import EXACT
+from hiertx.similarity.svd import AnyMesh
 
-AnyMesh = Mesh | AbstractMesh | None
 _TILE_ROWS = 512
 
 

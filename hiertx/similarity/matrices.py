@@ -1,16 +1,18 @@
 """Each measure for all pairs of languages. A language is whitened once; a pair then costs a matmul and a small SVD."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from hiertx.errors import UserError
-from hiertx.similarity.chunks import AnyMesh, over_items, over_pairs
+from hiertx.similarity.chunks import over_items, over_pairs
 from hiertx.similarity.measures import cka_factor, mean_correlation, projection_weighted
 from hiertx.similarity.subspace import Subspace, subspace
+from hiertx.similarity.svd import AnyMesh, may_batch
 
 Activations = Float[Array, "languages n d"]
 Matrix = Float[Array, "languages languages"]
@@ -46,34 +48,49 @@ def as_float32(x: ArrayLike) -> Float[Array, "*languages n d"]:
     return jnp.asarray(x, jnp.float32)
 
 
-@functools.partial(jax.jit, static_argnames=("rank", "mesh"))
-def _subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh) -> Subspace:
+@functools.partial(jax.jit, static_argnames=("rank", "mesh", "batched"))
+def _subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh, batched: bool) -> Subspace:
     # Small SVDs keep all cores busy only when batched.
     at_once = _WHITENED_AT_ONCE // activations[0].size
     return over_items(
-        lambda x, share: subspace(x, share, rank), activations, variance, mesh, at_once if at_once > 1 else None
+        lambda x, share: subspace(x, share, rank, batched),
+        activations,
+        variance,
+        mesh,
+        at_once if at_once > 1 else None,
     )
 
 
 def subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh = None) -> Subspace:
     """Outside `jit` the ranks are known, so rows that are zero for every language are dropped."""
-    found = _subspaces(activations, variance, rank, mesh)
+    found = _subspaces(activations, variance, rank, mesh, may_batch(activations, mesh))
     if isinstance(found.rank, jax.core.Tracer):
         return found
     rows = max(1, -(-int(found.rank.max()) // _RANK_MULTIPLE)) * _RANK_MULTIPLE
     return Subspace(found.basis[:, :rows], found.loadings[:, :rows], found.rank)
 
 
-@functools.partial(jax.jit, static_argnames="mesh")
-def svcca_scores(spaces: Subspace, mesh: AnyMesh = None, order: Int[Array, " n"] | None = None) -> Matrix:
+@functools.partial(jax.jit, static_argnames=("measure", "mesh", "batched"))
+def _scores(
+    measure: Callable[..., Float[Array, ""]],
+    basis: Float[Array, "languages k n"],
+    order: Int[Array, " n"] | None,
+    extras: PyTree,
+    mesh: AnyMesh,
+    batched: bool,
+) -> Matrix:
+    other = basis if order is None else basis[..., order]
+    return over_pairs(functools.partial(measure, batched=batched), basis, other, extras, mesh)
+
+
+def svcca_scores(spaces: Subspace, mesh: AnyMesh = None, order: Int[ArrayLike, " n"] | None = None) -> Matrix:
     """With `order`, one language of each pair has its sentences shuffled, which gives the score of chance."""
-    other = spaces.basis if order is None else spaces.basis[..., order]
-    return over_pairs(mean_correlation, spaces.basis, other, spaces.rank, mesh)
+    return _scores(mean_correlation, spaces.basis, order, spaces.rank, mesh, may_batch(spaces.basis, mesh))
 
 
-@functools.partial(jax.jit, static_argnames="mesh")
 def pwcca_scores(spaces: Subspace, mesh: AnyMesh = None) -> Matrix:
-    return over_pairs(projection_weighted, spaces.basis, spaces.basis, (spaces.loadings, spaces.rank), mesh)
+    extras = (spaces.loadings, spaces.rank)
+    return _scores(projection_weighted, spaces.basis, None, extras, mesh, may_batch(spaces.basis, mesh))
 
 
 @functools.partial(jax.jit, static_argnames="mesh")

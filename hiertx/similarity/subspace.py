@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from hiertx.similarity.svd import thin_svd
+
 # TPUs and GPUs round a float32 matmul's inputs unless asked not to.
 EXACT = jax.lax.Precision.HIGHEST
 _EPSILON = float(jnp.finfo(jnp.float32).eps)
@@ -28,11 +30,11 @@ def centred(x: Float[Array, "n d"]) -> tuple[Float[Array, "n d"], Float[Array, "
     return shifted - shifted.mean(0), scale
 
 
-def subspace(x: Float[Array, "n d"], variance: Float[Array, ""] | float, rank: int | None) -> Subspace:
+def subspace(x: Float[Array, "n d"], variance: Float[Array, ""] | float, rank: int | None, batched: bool) -> Subspace:
     """Keeps the first `rank` directions, or else the fewest that hold `variance` of the squared singular values."""
     samples, width = x.shape
     data, scale = centred(x)
-    left, values, right = jnp.linalg.svd(data, full_matrices=False)
+    left, values, right = thin_svd(data, batched)
 
     # A direction is real only if it stands above the SVD's own error and the rounding of the input's values.
     magnitudes = jnp.where((data != 0).any(0), jnp.abs(x).mean(0) / scale, 0)
