@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
             },
             "model": {"width": 64, "ffn_width": 256, "heads": 4, "decoder_layers": 1, "dropout": 0.0},
             "train": {
-                "steps": 1500,
+                "steps": 1000,
                 "batch_tokens": 1152,
                 "groups": 9,
                 "learning_rate": 0.006,

@@ -1,5 +1,6 @@
 """The figures of `analyze`, sized for a paper."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ from hiertx.analysis.views import FACTORS
 from hiertx.languages.tree import Tree
 
 _WIDTH = 7.0
+_MAP_MARGIN = 0.14
+_MOST_LABELS_IN_A_PILE = 8
 
 
 def all_figures(findings: Findings, factor_rows: Sequence[Row]) -> dict[str, Figure]:
@@ -57,7 +60,7 @@ def _map(measured: Measured, maps: Mapping[str, Points], colouring: str) -> Figu
             for group, colour in palette(list(groups)).items():
                 axes.scatter(*points[groups == group].T, color=colour, label=group, s=24)
         axes.set(xticks=[], yticks=[], title=f"{view.title}, {layer}", xlabel=_caption(measured.layers[layer]))
-        axes.margins(0.14)
+        axes.margins(_MAP_MARGIN)
         _label_points(axes, points, view.labels)
     if colouring == "size":
         bar = figure.colorbar(dots, ax=list(panels), label="training pairs", format=StrMethodFormatter("{x:,.0f}"))
@@ -69,17 +72,23 @@ def _map(measured: Measured, maps: Mapping[str, Points], colouring: str) -> Figu
 
 
 def _label_points(axes: Axes, points: Points, labels: Sequence[str]) -> None:
-    """Puts each label at the nearest free spot, since related languages land almost on top of each other."""
+    """Puts each label at the nearest free spot, since related languages land almost on top of each other.
+
+    The points of a pile stay unlabelled.
+    """
     span = np.maximum(np.ptp(points, axis=0), 1e-9)
     places = (points - points.min(0)) / span * 150  # roughly in typographic points
     boxes = [(place, np.array([2.5, 2.5])) for place in places]
     angles = np.array([0, 4, 2, 6, 1, 3, 5, 7]) * np.pi / 4
     ring = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     for point, place, label in zip(points, places, labels, strict=True):
+        if (np.abs(places - place).max(1) < 6).sum() > _MOST_LABELS_IN_A_PILE:
+            continue
         half = np.array([1.9 * len(label) + 0.5, 3.5])
         offsets = np.concatenate([ring * (half + gap) for gap in (3.5, 9, 16, 24, 33)])
         centres, halves = (np.array(each) for each in zip(*boxes, strict=True))
         clashes = (np.abs(place + offsets[:, None] - centres) < half + halves).all(-1).sum(-1)
+        clashes += (np.abs(place + offsets - 75) + half > 75 + 150 * _MAP_MARGIN).any(-1)
         best = int(clashes.argmin())
         boxes.append((place + offsets[best], half))
         line = {"arrowstyle": "-", "color": "0.7", "lw": 0.4, "shrinkA": 0} if best >= len(ring) else None
@@ -152,7 +161,7 @@ def _factors(measured: Measured, rows: Sequence[Row]) -> Figure:
                     axes.plot(significant, [values[index] for index in significant], "o", color=colour, markersize=4)
         axes.axhline(0, color="0.8", lw=0.8, zorder=0)
         axes.set_xticks(range(len(layers)), map(short_layer, layers), rotation=60, ha="right", rotation_mode="anchor")
-        axes.set_title(f"{measured.view.title}: {title}")
+        axes.set(title=f"{measured.view.title}: {title}", xlim=(-0.4, len(layers) - 0.6))
     panels[0].set_ylabel("correlation with similarity\n(filled: p < 0.05)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", fontsize=7)
     return figure
@@ -187,7 +196,7 @@ def _draw_tree(axes: Axes, tree: Tree, colours: Mapping[str, str], notes: Mappin
         for child_x, child_y in ends:
             axes.plot([child_x, x, x], [child_y, child_y, ends[0][1]], color="0.35", lw=0.8)
         y = (ends[0][1] + ends[-1][1]) / 2
-        note = notes.get(frozenset(node.leaves), node.name)
+        note = notes.get(frozenset(node.leaves), textwrap.fill(node.name, 11, break_long_words=False))
         axes.annotate(note, (x, y), (-1, 1), textcoords="offset points", ha="right", va="bottom", fontsize=5.5)
         return x, y
 

@@ -46,7 +46,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     demo = command("demo", "train, translate and analyse a toy corpus, offline")
     demo.add_argument("--workdir", required=True, metavar="DIR")
-    demo.add_argument("--steps", type=_positive, help="training steps (default: about two minutes' worth)")
+    demo.add_argument("--steps", type=_positive, help="training steps (default: those of configs/demo.py)")
 
     train = command("train", "prepare the data and train; run it again to resume")
     _add_config(train)

@@ -33,7 +33,8 @@ def print_routes(routes: Routes, config: Config) -> None:
         each = count_parameters(shapes[f"{name}_1"]) // side.block_counts[0]
         blocks = sum(side.block_counts)
         layers = " + ".join(map(str, side.block_counts))
-        print(f"{name.title()}: {blocks} blocks ({layers}) of {each:,} parameters, {blocks * each:,} in all")
+        counted = f"{blocks} blocks ({layers})" if blocks > 1 else "1 block"
+        print(f"{name.title()}: {counted} of {each:,} parameters, {blocks * each:,} in all")
         if side.tree:
             print_result(_drawing(newick.parse(side.tree)))
         header = ["language", *(f"{name}_{layer + 1}" for layer in range(len(side.table))), "parameters on path"]
