@@ -172,8 +172,10 @@ def _trees(measured: Measured) -> Figure:
     assert derived is not None
     families = dict(zip(view.labels, view.groups()["family"], strict=True))
     colours = {label: palette(list(families.values()))[family] for label, family in families.items()}
-    figure = Figure(figsize=(_WIDTH, 0.17 * len(view.labels) + 1.0))
-    left, right = figure.subplots(1, 2)
+    # Each level needs room for a percentage, or for a clade's name.
+    widths = [max(_WIDTH / 2, 0.36 * derived.tree.height), max(_WIDTH / 2, 0.7 * (derived.linguistic or Tree()).height)]
+    figure = Figure(figsize=(sum(widths), 0.19 * len(view.labels) + 1.0))
+    left, right = figure.subplots(1, 2, width_ratios=widths)
     _draw_tree(left, derived.tree, colours, {clade: f"{share:.0%}" for clade, share in derived.support.items()})
     left.set_title(f"{view.title}, {view.top_layer}" + (" (clade support)" if derived.support else ""))
     right.axis("off")

@@ -129,7 +129,7 @@ def _drift(final: Sequence[Row]) -> Figure:
     ticks = sorted(
         {int(size) for size in np.quantile([row["training_pairs"] for row in final], [0, 0.5, 1], method="lower")}
     )
-    by_size.set(xscale="log", xlabel="training pairs", ylabel=f"SVCCA before against after, {final[0]['layer']}")
+    by_size.set(xscale="log", xlabel="training pairs", ylabel=f"SVCCA before against after,\n{final[0]['layer']}")
     by_size.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
     by_size.xaxis.set_minor_formatter(NullFormatter())
     by_relation.set_xticks(range(len(RELATIONS)), [name.replace(" ", "\n") for name in RELATIONS])
