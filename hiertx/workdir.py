@@ -88,9 +88,12 @@ class Workdir:
         """A file that appears whole or not at all."""
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"{path.name}.partial")
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def write(self, path: epath.Path, content: bytes) -> None:
         with self.writing(path) as file:

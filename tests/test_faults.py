@@ -106,8 +106,18 @@ def test_a_disk_that_takes_no_more_leaves_the_previous_checkpoint(run, short_run
         and "Could not save step 21" in result.stderr
         and os.strerror(errno.EFBIG) in result.stderr
     )
+    assert "Traceback" not in result.stderr
     assert sorted(os.listdir(run / "checkpoints")) == sorted(os.listdir(short_run / "checkpoints"))
     assert_identical(latest(run)[0], latest(short_run)[0])
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_outside_a_save_is_named_and_spoils_no_file(run, short_run):
+    (run / "config.json.partial").symlink_to("/dev/full")
+    result = support.cli("train", f"--workdir={run}", "--config.train.steps=21")
+    assert result.returncode == 1 and "The disk is full" in result.stderr
+    assert sorted(os.listdir(run)) == sorted(os.listdir(short_run))
+    assert Workdir(run).config() == Workdir(short_run).config()
 
 
 @pytest.mark.parametrize("damage", ["truncated", "bit flips", "deleted"])

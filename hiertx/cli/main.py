@@ -1,5 +1,6 @@
 """The entry point: runs one command, and turns its failure into a message and an exit status."""
 
+import errno
 import importlib
 import os
 import sys
@@ -8,6 +9,8 @@ from collections.abc import Sequence
 
 from hiertx.cli.parser import parse
 from hiertx.errors import RunError, Stopped, UserError
+
+_DISK_FULL = ". The disk is full. What was saved earlier is untouched: free some space, and run the command again."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         status = 2
     except (RunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        print(f"error: {error}{_DISK_FULL if full else ''}", file=sys.stderr)
         status = 1
     except Exception:
         traceback.print_exc()

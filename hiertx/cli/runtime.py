@@ -14,8 +14,10 @@ from hiertx.workdir import cache_folder
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
-def _unless_abandoned_read(failure: "sys.UnraisableHookArgs") -> None:
-    if not (inspect.iscoroutine(failure.object) and "orbax" in failure.object.cr_code.co_filename):
+def _unless_abandoned_transfer(failure: "sys.UnraisableHookArgs") -> None:
+    """When one array fails to load or save, Orbax closes its event loop on the transfers of all the others."""
+    waiting = inspect.iscoroutine(failure.object) and "orbax" in failure.object.cr_code.co_filename
+    if not (waiting or str(failure.exc_value) == "Event loop is closed"):
         sys.__unraisablehook__(failure)
 
 
@@ -26,7 +28,7 @@ def configure() -> None:
     # Orbax logs a failed read or write once for each array. hiertx reports it once.
     for library in ("absl", "asyncio"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
-    sys.unraisablehook = _unless_abandoned_read
+    sys.unraisablehook = _unless_abandoned_transfer
     if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
         # By default glibc maps and unmaps a CPU step's buffers every time, and the kernel zeroes each page again.
         libc = ctypes.CDLL(None)
