@@ -2,10 +2,12 @@
 
     python scripts/kill_and_resume.py SCRATCH_DIR --kills=20
 
-The first kills land while the vocabulary is built. The rest take turns: during a save, and at a random moment.
+The first kills land while the vocabulary is built. Each later one waits for a new checkpoint, so that the run
+moves on, and then they take turns: during the next save, and at a random moment.
 """
 
 import argparse
+import functools
 import json
 import os
 import random
@@ -13,7 +15,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -21,6 +23,7 @@ import numpy as np
 from etils import epath
 
 from hiertx.demo.corpus import write_corpus
+from hiertx.training.checkpoints import Checkpoints
 from hiertx.training.loop import Run
 from hiertx.workdir import Workdir
 
@@ -38,14 +41,17 @@ SETTINGS = {
     "train.validate_every": 15,
     "train.validation_sentences": 4,
     "train.patience": 0,
+    # With these, the learning rate does not depend on where the run ends.
+    "train.warmup_steps": 2,
+    "train.cooldown": 0.0,
 }
-STEPS_PER_KILL = 15
 
 
-def kill_when(command: list[str], has_come: Callable[[], bool], delay: float) -> None:
+def kill_when(command: list[str], events: Sequence[Callable[[], bool]], delay: float) -> None:
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
-    while process.poll() is None and not has_come():
-        time.sleep(0.002)
+    for has_come in events:
+        while process.poll() is None and not has_come():
+            time.sleep(0.002)
     time.sleep(delay)
     process.kill()
     if process.wait() != -signal.SIGKILL:
@@ -74,30 +80,32 @@ def main() -> None:
     arguments = parser.parse_args()
     corpus, unbroken, broken = (arguments.scratch / name for name in ("corpus", "unbroken", "broken"))
     write_corpus(epath.Path(corpus), {"train": 3000, "dev": 20}, ("en", "tr", "az"))
-    settings = SETTINGS | {"data.dir": corpus, "train.steps": STEPS_PER_KILL * arguments.kills}
     train = [sys.executable, "-m", "hiertx", "train", "--config=default"]
-    train += [f"--config.{key}={value}" for key, value in settings.items()]
-    subprocess.run([*train, f"--workdir={unbroken}"], check=True)
+    train += [f"--config.{key}={value}" for key, value in (SETTINGS | {"data.dir": corpus}).items()]
 
-    rng = random.Random(0)
+    rng, checkpoints = random.Random(0), Checkpoints(Workdir(broken))
     for kill in range(arguments.kills):
+        touched = functools.partial(touched_since, time.time(), broken)
+        saved = touched("checkpoints/*[05]")
         if kill < max(1, arguments.kills // 6):
-            moment, pattern, delay = "preparing", "manifest.json", rng.uniform(0, 0.1) + 0.1 * kill
+            moment, events, delay = "preparing", [touched("manifest.json")], rng.uniform(0, 0.1) + 0.2 * kill
         elif kill % 2:
-            moment, pattern, delay = "saving", "checkpoints/*tmp*", rng.uniform(0, 0.15)
+            moment, events, delay = "saving", [saved, touched("checkpoints/*tmp*")], rng.uniform(0, 0.2)
         else:
-            moment, pattern, delay = "training", "metrics.jsonl", rng.uniform(0, 0.6)
-        kill_when([*train, f"--workdir={broken}"], touched_since(time.time(), broken, pattern), delay)
+            moment, events, delay = "running", [saved], rng.uniform(0, 1.0)
+        kill_when([*train, f"--workdir={broken}", "--config.train.steps=100000"], events, delay)
         left = sorted(path.name for path in [*broken.glob("checkpoints/*")] or broken.iterdir())
         print(f"kill {kill + 1}, while {moment}, left: {' '.join(left)}", flush=True)
-    subprocess.run([*train, f"--workdir={broken}"], check=True)
+    reached = max(checkpoints.steps(), default=0)
+    for workdir in (broken, unbroken):
+        subprocess.run([*train, f"--workdir={workdir}", f"--config.train.steps={reached + 12}"], check=True)
 
     expected, found = Run(Workdir(unbroken)), Run(Workdir(broken))
     jax.tree.map(np.testing.assert_array_equal, found.state, expected.state)
     steps = [[json.loads(line)["step"] for line in (each / "metrics.jsonl").open()] for each in (unbroken, broken)]
     if found.progress != expected.progress or steps[0] != steps[1]:
         sys.exit(f"The runs differ: {expected.progress} against {found.progress}; rows {steps}")
-    print(f"After {arguments.kills} kills, the weights, moments, schedule and rows equal the unbroken run's.")
+    print(f"After {arguments.kills} kills in {reached} steps, the state and rows equal the unbroken run's.")
 
 
 if __name__ == "__main__":

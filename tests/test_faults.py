@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -40,7 +41,7 @@ def test_kills_change_nothing(tmp_path):
     script = [sys.executable, ROOT / "scripts" / "kill_and_resume.py", tmp_path, "--kills=3"]
     result = subprocess.run(script, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "After 3 kills" in result.stdout
+    assert int(re.search(r"After 3 kills in (\d+) steps", result.stdout)[1]) >= 10
 
 
 def test_a_live_run_refuses_a_second_serves_translations_and_saves_on_sigterm(tmp_path, corpus, processes):
