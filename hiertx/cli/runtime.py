@@ -22,7 +22,7 @@ def _unless_abandoned_transfer(failure: "sys.UnraisableHookArgs") -> None:
 
 
 def configure() -> None:
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
     # Orbax logs a failed read or write once for each array. hiertx reports it once.
