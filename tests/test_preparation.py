@@ -58,10 +58,10 @@ def test_an_alphabet_larger_than_the_vocabulary_falls_back_to_bytes():
 
 def test_the_vocabulary_is_learned_from_temperature_sampled_text(tmp_path):
     for name, size in {"train.aa-bb": 3200, "train.cc-dd": 100, "dev.aa-bb": 1, "dev.cc-dd": 1}.items():
-        (tmp_path / f"{name}.tsv").write_text("{}\t{}\n".format(*name[-5:].split("-")) * size)
+        (tmp_path / f"{name}.tsv").write_text("in {}\tin {}\n".format(*name[-5:].split("-")) * size)
     texts = [DirectionText(CorpusFolder(tmp_path), Direction(*pair), 1) for pair in (("aa", "bb"), ("cc", "dd"))]
     counts = Counter(prepare.vocabulary_sample(texts, Config()))
-    assert counts["aa"] / counts["cc"] == pytest.approx(32 ** (1 / 5), abs=0.01)
+    assert counts["in aa"] / counts["in cc"] == pytest.approx(32 ** (1 / 5), abs=0.01)
 
 
 @given(st.lists(st.tuples(st.integers(1, 16), st.integers(1, 16)), max_size=60))
