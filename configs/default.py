@@ -33,7 +33,7 @@ def get_config(variant: str = "tree") -> ConfigDict:
     model.encoder_layers = 3
     model.decoder_layers = 3
     model.dropout = 0.1
-    model.dtype = "float32"
+    model.dtype = "auto"  # bfloat16 matmuls on a TPU or a recent GPU
 
     config.train = train = ConfigDict()
     train.steps = 3000

@@ -40,6 +40,7 @@ class ModelConfig:
     decoder_layers: int = 3
     dropout: float = 0.1
     dtype: str = "float32"
+    fused_attention: bool = True
     remat: bool = False
 
 
@@ -130,7 +131,7 @@ def check_key(key: str) -> None:
 _CHOICES = {
     "data.vocab_type": ("bpe", "unigram"),
     "model.sharing": ("tree", "full"),
-    "model.dtype": ("float32", "bfloat16"),
+    "model.dtype": ("float32", "bfloat16", "auto"),
 }
 # Inclusive. A whole number that is not listed counts something, so it must be 1 or more.
 _RANGES: dict[str, tuple[float, float]] = {

@@ -8,9 +8,10 @@ import scipy.linalg
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import hiertx
+from hiertx import backend
 from hiertx.analysis.layer_scores import Measure, layer_scores, pairs_of
 from hiertx.similarity import chunks
-from hiertx.similarity.svd import may_batch
+from hiertx.similarity.solvers import Solver, nuclear_norm, solver_for
 
 N, D = 400, 24
 
@@ -38,6 +39,11 @@ def related(count, seed=0):
     return np.stack([view @ np.linalg.qr(rng.standard_normal((D, D)))[0] for view in views]).astype(np.float32)
 
 
+@pytest.fixture(params=["cpu", "accelerator"])
+def either_backend(request, monkeypatch):
+    monkeypatch.setattr(backend, "is_cpu", lambda: request.param == "cpu")
+
+
 AWKWARD = {
     "plain": lambda x: x,
     "dead units": lambda x: x * (np.arange(D) % 3 > 0),
@@ -51,7 +57,7 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("kind", AWKWARD)
-def test_float32_agrees_with_the_definition(kind):
+def test_float32_agrees_with_the_definition(kind, either_backend):
     x, y = (AWKWARD[kind](view).astype(np.float32) for view in related(2))
     assert hiertx.svcca(x, y) == pytest.approx(definition(x, y), abs=1e-4)
     assert hiertx.svcca(x, y, rank=5) == pytest.approx(definition(x, y, rank=5), abs=1e-4)
@@ -64,7 +70,7 @@ def test_a_fixed_rank_stops_at_the_numerical_rank():
     assert hiertx.svcca(x, y, rank=1000) == pytest.approx(definition(x, y, rank=D - 1), abs=1e-4)
 
 
-def test_constants_nan_and_float64():
+def test_constants_nan_and_float64(either_backend):
     x, y = related(2)
     constant = np.full((N, D), 0.1, np.float32)
     assert hiertx.svcca(constant, constant) == 1 and hiertx.svcca(constant, x) == 0
@@ -92,6 +98,21 @@ def test_the_matrix_equals_the_definition_pair_by_pair(how, monkeypatch):
     assert len(found.devices()) == (8 if "mesh" in how else 1)
 
 
+def test_an_accelerator_gets_the_same_matrix_without_any_svd(monkeypatch):
+    monkeypatch.setattr(backend, "is_cpu", lambda: False)
+    views = related(5)
+    views[0, :, 0] *= 8  # one loud unit leaves the other kept directions with little variance
+    compiled = jax.jit(lambda views: hiertx.svcca_matrix(views)).lower(views)
+    assert "gesdd" not in compiled.as_text()
+    np.testing.assert_allclose(compiled.compile()(views), [[definition(x, y) for y in views] for x in views], atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [0, 1e-6, 1e-5, 3e-5, 1e-4, 1e-2, 0.5, 1, 1.0001])
+def test_the_matmul_nuclear_norm_is_right_at_every_scale(value):
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((D, D)))[0].astype(np.float32)
+    assert nuclear_norm(turn * value, Solver.MATMULS) / D == pytest.approx(value, abs=1e-5)
+
+
 def test_no_batched_svd_runs_beside_another_on_a_cpu():
     """Several at once can deadlock, but not every time, so this reads the program."""
     views = related(16)
@@ -100,16 +121,16 @@ def test_no_batched_svd_runs_beside_another_on_a_cpu():
     for program in (jax.jit(jax.vmap(hiertx.svcca)).lower(views, views), jax.jit(hiertx.svcca_matrix).lower(on_mesh)):
         operands = re.findall(r"lapack_sgesdd.* : \(tensor<([0-9x]+)xf32>", program.as_text())
         assert operands and all(shape.count("x") == 1 for shape in operands)
-    assert may_batch(on_mesh, None) and not may_batch(on_mesh, mesh)
+    assert (solver_for(on_mesh, None), solver_for(on_mesh, mesh)) == (Solver.BATCHED_SVD, Solver.LOOPED_SVD)
 
 
-def test_the_gradient_matches_a_finite_difference():
+def test_the_gradient_matches_a_finite_difference(either_backend):
     x, y, change = related(3)
     slope = (definition(x + 1e-2 * change, y, rank=4) - definition(x - 1e-2 * change, y, rank=4)) / 2e-2
     assert (jax.grad(hiertx.svcca)(x, y, rank=4) * change).sum() == pytest.approx(slope, rel=0.02)
 
 
-def test_cka_and_pwcca_match_their_definitions():
+def test_cka_and_pwcca_match_their_definitions(either_backend):
     views = related(3).astype(np.float64)
     scores = layer_scores(views, Measure(), cross_checks=True)
     centring = np.eye(N) - 1 / N

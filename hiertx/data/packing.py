@@ -8,44 +8,67 @@ from jaxtyping import Int
 from hiertx.data.special_ids import PAD
 
 EncodedPair = tuple[Sequence[int], Sequence[int]]
+_Size = tuple[int, int]
+
+_SHORT_QUANTILE = 0.05
 
 
 def pair_length(pair: EncodedPair) -> int:
     return max(len(pair[0]), len(pair[1]))
 
 
+class _Waiting:
+    """The pairs that are not yet in a row, by their two lengths."""
+
+    def __init__(self, sizes: Sequence[_Size], length: int) -> None:
+        self._members: dict[_Size, list[int]] = {}
+        for index in reversed(range(len(sizes))):
+            self._members.setdefault(sizes[index], []).append(index)
+        # Bit t of entry s is set while a pair of s source tokens and t target tokens waits.
+        self._present = [0] * (length + 1)
+        for source, target in self._members:
+            self._present[source] |= 1 << target
+
+    def take(self, size: _Size) -> int:
+        """The earliest pair of that size."""
+        members = self._members[size]
+        if len(members) == 1:
+            self._present[size[0]] ^= 1 << size[1]
+        return members.pop()
+
+    def largest_within(self, source_room: int, target_room: int) -> _Size | None:
+        best, most, allowed = None, 0, (2 << target_room) - 1
+        for source in range(source_room, 0, -1):
+            if source + target_room <= most:
+                break
+            target = (self._present[source] & allowed).bit_length() - 1
+            if target > 0 and source + target > most:
+                best, most = (source, target), source + target
+        return best
+
+
 def pack(pairs: Sequence[EncodedPair], length: int) -> Int[np.ndarray, "rows 2 length"]:
-    """Takes pairs in order while they fit, then tops the row up with the longest one that still does."""
-    by_length: list[list[int]] = [[] for _ in range(length + 1)]
-    for index, pair in enumerate(pairs):
-        by_length[pair_length(pair)].append(index)
-    placed = [False] * len(pairs)
-
-    def longest_within(room: int) -> int | None:
-        for waiting in by_length[room:0:-1]:
-            while waiting:
-                if not placed[index := waiting.pop()]:
-                    return index
-        return None
-
-    rows = []
-    source: list[int] = []
-    target: list[int] = []
+    """Takes pairs in order while they leave room for a short one, then tops the row up with those that fill it best."""
+    sizes = [(len(source), len(target)) for source, target in pairs]
+    short = np.quantile(sizes, _SHORT_QUANTILE, axis=0).astype(int).tolist() if sizes else (0, 0)
+    waiting, placed = _Waiting(sizes, length), [False] * len(pairs)
+    rows: list[Int[np.ndarray, "2 length"]] = []
     upcoming = 0
     while upcoming < len(pairs):
-        if placed[upcoming]:
-            upcoming += 1
-            continue
-        fits = len(source) + len(pairs[upcoming][0]) <= length and len(target) + len(pairs[upcoming][1]) <= length
-        chosen = upcoming if fits else longest_within(length - pair_length((source, target)))
-        if chosen is None:
-            rows.append(padded([source, target], length))
-            source, target = [], []
-        else:
-            placed[chosen] = True
+        source: list[int] = []
+        target: list[int] = []
+        while upcoming < len(pairs):
+            room = (length - len(source), length - len(target))
+            leaves_room = room[0] - sizes[upcoming][0] >= short[0] and room[1] - sizes[upcoming][1] >= short[1]
+            size = sizes[upcoming] if leaves_room or not source else waiting.largest_within(*room)
+            if size is None:
+                break
+            chosen = waiting.take(size)
             source += pairs[chosen][0]
             target += pairs[chosen][1]
-    if source:
+            placed[chosen] = True
+            while upcoming < len(pairs) and placed[upcoming]:
+                upcoming += 1
         rows.append(padded([source, target], length))
     return np.array(rows, np.int32).reshape(-1, 2, length)
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from hiertx.data.special_ids import BOS, EOS, PAD
+from hiertx.model.attention import KeyValues
 from hiertx.model.blocks import Parameters
-from hiertx.model.layers import KeyValues
 from hiertx.model.transformer import Transformer, run
 
 

@@ -5,23 +5,19 @@ it, or one block for each group. Only at initialisation is it the whole stack.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
+from hiertx.backend import matmul_dtype
 from hiertx.config import ModelConfig
+from hiertx.model.attention import Heads, KeyValues, Mask, attend
 from hiertx.model.dropout import Dropout
+from hiertx.model.operations import Tokens, project, standardise
 from hiertx.model.sharding import constrain
-
-Tokens = Float[Array, "groups rows length width"]
-Heads = Float[Array, "groups rows heads keys head_width"]
-Mask = Bool[Array, "#groups #rows #length keys"]
-
-NORM_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
@@ -31,11 +27,6 @@ class LayerSpec:
     mesh: Mesh | None
 
 
-class KeyValues(NamedTuple):
-    keys: Heads
-    values: Heads
-
-
 class Dense(nn.Module):
     spec: LayerSpec
     features: int
@@ -43,13 +34,10 @@ class Dense(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "groups rows length inputs"]) -> Float[Array, "groups rows length features"]:
-        blocks, dtype = self.spec.blocks, self.spec.config.dtype
+        blocks, dtype = self.spec.blocks, matmul_dtype(self.spec.config.dtype)
         init = nn.initializers.xavier_uniform(batch_axis=(0,))
         kernel = self.param("kernel", init, (blocks, x.shape[-1], self.features)).astype(dtype)
-        if blocks == 1 or self.is_initializing():
-            y = x.astype(dtype) @ kernel[0]
-        else:
-            y = jnp.einsum("grli,gif->grlf", x.astype(dtype), kernel)
+        y = project(x.astype(dtype), kernel[:1] if self.is_initializing() else kernel)
         if self.use_bias:
             y += _per_group(self, "bias", nn.initializers.zeros, self.features).astype(dtype)
         return y
@@ -62,8 +50,7 @@ class Norm(nn.Module):
     def __call__(self, x: Tokens) -> Tokens:
         scale = _per_group(self, "scale", nn.initializers.ones, x.shape[-1])
         bias = _per_group(self, "bias", nn.initializers.zeros, x.shape[-1])
-        centred = x - x.mean(-1, keepdims=True)
-        return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + NORM_EPSILON) * scale + bias
+        return standardise(x) * scale + bias
 
 
 def _per_group(
@@ -73,11 +60,8 @@ def _per_group(
     return (stack[:1] if module.is_initializing() else stack)[:, None, None]
 
 
-def attend(queries: Heads, memory: KeyValues, mask: Mask) -> Tokens:
-    scores = jnp.einsum("grhqd,grhkd->grhqk", queries * queries.shape[-1] ** -0.5, memory.keys)
-    # A finite floor keeps a row of padding, which may attend to nothing, free of NaN.
-    weights = jax.nn.softmax(jnp.where(mask[:, :, None], scores.astype(jnp.float32), -1e9))
-    mixed = jnp.einsum("grhqk,grhkd->grhqd", weights.astype(queries.dtype), memory.values).swapaxes(2, 3)
+def _attend(spec: LayerSpec, queries: Heads, memory: KeyValues, mask: Mask) -> Tokens:
+    mixed = attend(queries, memory, mask, spec.config.fused_attention, spec.mesh).swapaxes(2, 3)
     return mixed.reshape(*mixed.shape[:3], -1)
 
 
@@ -85,7 +69,7 @@ def _split_heads(projected: Float[Array, "groups rows length fused"], spec: Laye
     """Fused projections are ordered by head first, so that a split over the tensor axis keeps whole heads."""
     projected = constrain(projected, spec.mesh, "hidden")
     split = projected.reshape(*projected.shape[:3], spec.config.heads, parts, -1)
-    return list(jnp.unstack(split.transpose(4, 0, 1, 3, 2, 5)))
+    return [part.swapaxes(2, 3) for part in jnp.unstack(split, axis=4)]
 
 
 class SelfAttention(nn.Module):
@@ -102,7 +86,7 @@ class SelfAttention(nn.Module):
         if cache is not None:
             new = [jax.lax.dynamic_update_slice_in_dim(*pair, offset, axis=3) for pair in zip(cache, new, strict=True)]
         memory = KeyValues(*new)
-        return Dense(self.spec, width, name="output")(attend(queries, memory, mask)), memory
+        return Dense(self.spec, width, name="output")(_attend(self.spec, queries, memory, mask)), memory
 
 
 class CrossAttention(nn.Module):
@@ -120,7 +104,7 @@ class CrossAttention(nn.Module):
 
     def __call__(self, x: Tokens, memory: KeyValues, mask: Mask) -> Tokens:
         (queries,) = _split_heads(self.query(self.norm(x)), self.spec, 1)
-        return self.output(attend(queries, memory, mask))
+        return self.output(_attend(self.spec, queries, memory, mask))
 
 
 class FeedForward(nn.Module):

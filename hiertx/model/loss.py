@@ -10,15 +10,17 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from hiertx.backend import matmul_dtype
 from hiertx.data.special_ids import PAD
 from hiertx.model.blocks import Parameters, for_groups
 from hiertx.model.dropout import NO_DROPOUT, Dropout
-from hiertx.model.layers import Tokens
+from hiertx.model.operations import Tokens, summed_over_tokens
 from hiertx.model.segments import Ids
 from hiertx.model.sharding import constrain
 from hiertx.model.transformer import Transformer, last, run
 
 Table = Float[Array, "vocabulary width"]
+_Transposed = Float[Array, "width vocabulary"]  # the table's gradient so far
 _Group = tuple[Float[Array, "rows length width"], Int[Array, "rows length"]]  # hidden states and labels
 _GroupResult = tuple[Float[Array, ""], Float[Array, "rows length width"]]  # the loss and its gradient
 
@@ -33,7 +35,8 @@ def summed_loss(
 ) -> Float[Array, ""]:
     """The loss in nats, summed over real target tokens."""
     hidden = last(run(for_groups(model, len(source)), gathered, source, target, dropout))
-    return _cross_entropy(hidden, gathered["embedding"]["table"][0], target, smoothing, model.config.dtype, model.mesh)
+    table = gathered["embedding"]["table"][0]
+    return _cross_entropy(hidden, table, target, smoothing, matmul_dtype(model.config.dtype), model.mesh)
 
 
 def _loss_and_gradients(
@@ -41,7 +44,7 @@ def _loss_and_gradients(
 ) -> tuple[Float[Array, ""], tuple[Tokens, Table]]:
     rounded_table = table.astype(dtype)
 
-    def one_group(table_gradient: Table, group: _Group) -> tuple[Table, _GroupResult]:
+    def one_group(transposed: _Transposed, group: _Group) -> tuple[_Transposed, _GroupResult]:
         x, labels = group[0].astype(dtype), group[1]
         logits = constrain(
             jnp.einsum("rlw,vw->rlv", x, rounded_table, preferred_element_type=jnp.float32), mesh, "logits"
@@ -56,15 +59,13 @@ def _loss_and_gradients(
         weight = real / total
         exponentials = exponentials.astype(dtype)
         mixed = jnp.einsum("rlv,vw->rlw", exponentials, rounded_table, preferred_element_type=jnp.float32)
-        table_gradient += jnp.einsum(
-            "rlv,rlw->vw", exponentials, (x * weight).astype(dtype), preferred_element_type=jnp.float32
-        )
-        return table_gradient, (loss, mixed * weight - expected * real)
+        transposed += summed_over_tokens((x * weight).astype(dtype), exponentials)
+        return transposed, (loss, mixed * weight - expected * real)
 
-    table_gradient, results = jax.lax.scan(one_group, jnp.zeros_like(table), (hidden, target))
+    transposed, results = jax.lax.scan(one_group, jnp.zeros_like(table.T), (hidden, target))
     losses, hidden_gradient = results
     real_hidden = hidden * (target != PAD)[..., None]
-    table_gradient = table_gradient.at[target].add(-(1 - smoothing) * real_hidden)
+    table_gradient = transposed.T.at[target].add(-(1 - smoothing) * real_hidden)
     table_gradient -= smoothing / len(table) * real_hidden.sum((0, 1, 2))
     return losses.sum(), (hidden_gradient, table_gradient)
 

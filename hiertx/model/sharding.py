@@ -6,7 +6,7 @@ units or vocabulary split over `tensor`. The stack axis never splits, so gatheri
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -86,6 +86,15 @@ def named(mesh: Mesh, kind: str) -> NamedSharding:
 
 def constrain(array: Shaped[Array, "..."], mesh: Mesh | None, kind: str) -> Shaped[Array, "..."]:
     return array if mesh is None else jax.lax.with_sharding_constraint(array, named(mesh, kind))
+
+
+def on_each_shard_of_heads(attention: Callable[..., Array], mesh: Mesh | None) -> Callable[..., Array]:
+    """Runs `attention(queries, keys, values, mask)` on each device's own rows and heads."""
+    if mesh is None or mesh.size == 1:
+        return attention
+    heads = P(None, _ROWS, "tensor")
+    inputs = (heads, heads, heads, _ARRAYS["tokens"])
+    return jax.shard_map(attention, mesh=mesh, in_specs=inputs, out_specs=heads, check_vma=False)
 
 
 def for_weights(tree: PyTree, mesh: Mesh) -> PyTree:

@@ -9,8 +9,10 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from hiertx.config import ModelConfig
+from hiertx.model.attention import KeyValues, Mask
 from hiertx.model.dropout import NO_DROPOUT, Dropout
-from hiertx.model.layers import DecoderLayer, EncoderLayer, KeyValues, LayerSpec, Mask, Norm, Tokens
+from hiertx.model.layers import DecoderLayer, EncoderLayer, LayerSpec, Norm
+from hiertx.model.operations import Tokens
 from hiertx.model.segments import Ids, decoder_inputs, segments
 from hiertx.model.sharding import VOCABULARY_MULTIPLE, constrain
 
@@ -117,9 +119,7 @@ class Transformer(nn.Module):
         for layer, cache, memory in zip(self.decoder, caches, source, strict=True):
             x, cache = layer(x, cache_mask, memory, source_mask, NO_DROPOUT, cache, position * beams)
             updated.append(cache)
-        dtype = self.config.dtype
-        logits = self.decoder_norm(x)[0].astype(dtype) @ self.embedding.table[0].astype(dtype).T
-        return logits.astype(jnp.float32), updated
+        return self.decoder_norm(x)[0] @ self.embedding.table[0].T, updated
 
 
 def run(model: Transformer, parameters: dict[str, Any], *inputs: Any, method: str = "__call__") -> Any:

@@ -9,11 +9,12 @@ import numpy as np
 from jax.sharding import AbstractMesh, PartitionSpec
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from hiertx import backend
 from hiertx.errors import UserError
 from hiertx.similarity import matrices
 from hiertx.similarity.measures import mean_correlation
-from hiertx.similarity.subspace import EXACT, subspace
-from hiertx.similarity.svd import may_batch
+from hiertx.similarity.solvers import EXACT, Solver
+from hiertx.similarity.subspace import subspace, whitening_solver
 
 
 def svcca(
@@ -29,19 +30,27 @@ def svcca(
         raise UserError(
             f"svcca needs [n, d1] and [n, d2], with a row for each sentence; got {np.shape(x)} and {np.shape(y)}."
         )
-    score, ranks = _svcca(matrices.as_float32(x), matrices.as_float32(y), variance, rank)
-    _warn_if_few(np.shape(x)[0], ranks, rank or max(np.shape(x)[1], np.shape(y)[1]))
+    width = max(np.shape(x)[1], np.shape(y)[1])
+    # The two views are whitened at once, which a CPU may only do with looped SVDs.
+    solver = Solver.LOOPED_SVD if backend.is_cpu() else Solver.MATMULS
+    solvers = (whitening_solver(solver, width, variance, rank), solver)
+    score, ranks = _svcca(matrices.as_float32(x), matrices.as_float32(y), variance, rank, *solvers)
+    _warn_if_few(np.shape(x)[0], ranks, rank or width)
     return score
 
 
-@functools.partial(jax.jit, static_argnames="rank")
+@functools.partial(jax.jit, static_argnames=("rank", "whitening", "solver"))
 def _svcca(
-    x: Float[Array, "n d1"], y: Float[Array, "n d2"], variance: float, rank: int | None
+    x: Float[Array, "n d1"],
+    y: Float[Array, "n d2"],
+    variance: float,
+    rank: int | None,
+    whitening: Solver,
+    solver: Solver,
 ) -> tuple[Float[Array, ""], Int[Array, " 2"]]:
-    batched = may_batch(x, None)
-    first, second = subspace(x, variance, rank, batched), subspace(y, variance, rank, batched)
+    first, second = subspace(x, variance, rank, whitening), subspace(y, variance, rank, whitening)
     overlap = jnp.matmul(first.basis, second.basis.T, precision=EXACT)
-    return mean_correlation(overlap, first.rank, second.rank, batched), jnp.stack([first.rank, second.rank])
+    return mean_correlation(overlap, first.rank, second.rank, solver), jnp.stack([first.rank, second.rank])
 
 
 def svcca_matrix(

@@ -8,10 +8,11 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, PyTree
 
-from hiertx.similarity.subspace import EXACT
-from hiertx.similarity.svd import AnyMesh
+from hiertx import backend
+from hiertx.similarity.solvers import EXACT, AnyMesh
 
 _TILE_ROWS = 512
+_ACCELERATOR_TILE_ROWS = 4096
 
 
 def over_items(
@@ -42,7 +43,7 @@ def over_pairs(
     A tile of several languages by several is one large matmul.
     """
     count, rows, samples = left.shape
-    size = min(count, max(1, _TILE_ROWS // rows))
+    size = min(count, max(1, (_TILE_ROWS if backend.is_cpu() else _ACCELERATOR_TILE_ROWS) // rows))
     # The last tile overlaps its neighbour instead of running past the end.
     starts = np.minimum(np.arange(0, count, size), count - size)
     corners = starts[np.stack(np.triu_indices(len(starts)), axis=1)]

@@ -1,4 +1,4 @@
-"""Each measure for all pairs of languages. A language is whitened once; a pair then costs a matmul and a small SVD."""
+"""Each measure for all pairs of languages. A language is whitened once, and pairs share that work."""
 
 import functools
 from collections.abc import Callable
@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from hiertx.errors import UserError
 from hiertx.similarity.chunks import over_items, over_pairs
 from hiertx.similarity.measures import cka_factor, mean_correlation, projection_weighted
-from hiertx.similarity.subspace import Subspace, subspace
-from hiertx.similarity.svd import AnyMesh, may_batch
+from hiertx.similarity.solvers import AnyMesh, Solver, solver_for
+from hiertx.similarity.subspace import Subspace, subspace, whitening_solver
 
 Activations = Float[Array, "languages n d"]
 Matrix = Float[Array, "languages languages"]
@@ -48,12 +48,12 @@ def as_float32(x: ArrayLike) -> Float[Array, "*languages n d"]:
     return jnp.asarray(x, jnp.float32)
 
 
-@functools.partial(jax.jit, static_argnames=("rank", "mesh", "batched"))
-def _subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh, batched: bool) -> Subspace:
+@functools.partial(jax.jit, static_argnames=("rank", "mesh", "solver"))
+def _subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh, solver: Solver) -> Subspace:
     # Small SVDs keep all cores busy only when batched.
     at_once = _WHITENED_AT_ONCE // activations[0].size
     return over_items(
-        lambda x, share: subspace(x, share, rank, batched),
+        lambda x, share: subspace(x, share, rank, solver),
         activations,
         variance,
         mesh,
@@ -63,34 +63,35 @@ def _subspaces(activations: Activations, variance: float, rank: int | None, mesh
 
 def subspaces(activations: Activations, variance: float, rank: int | None, mesh: AnyMesh = None) -> Subspace:
     """Outside `jit` the ranks are known, so rows that are zero for every language are dropped."""
-    found = _subspaces(activations, variance, rank, mesh, may_batch(activations, mesh))
+    solver = whitening_solver(solver_for(activations, mesh), activations.shape[2], variance, rank)
+    found = _subspaces(activations, variance, rank, mesh, solver)
     if isinstance(found.rank, jax.core.Tracer):
         return found
     rows = max(1, -(-int(found.rank.max()) // _RANK_MULTIPLE)) * _RANK_MULTIPLE
     return Subspace(found.basis[:, :rows], found.loadings[:, :rows], found.rank)
 
 
-@functools.partial(jax.jit, static_argnames=("measure", "mesh", "batched"))
+@functools.partial(jax.jit, static_argnames=("measure", "mesh", "solver"))
 def _scores(
     measure: Callable[..., Float[Array, ""]],
     basis: Float[Array, "languages k n"],
     order: Int[Array, " n"] | None,
     extras: PyTree,
     mesh: AnyMesh,
-    batched: bool,
+    solver: Solver,
 ) -> Matrix:
     other = basis if order is None else basis[..., order]
-    return over_pairs(functools.partial(measure, batched=batched), basis, other, extras, mesh)
+    return over_pairs(functools.partial(measure, solver=solver), basis, other, extras, mesh)
 
 
 def svcca_scores(spaces: Subspace, mesh: AnyMesh = None, order: Int[ArrayLike, " n"] | None = None) -> Matrix:
     """With `order`, one language of each pair has its sentences shuffled, which gives the score of chance."""
-    return _scores(mean_correlation, spaces.basis, order, spaces.rank, mesh, may_batch(spaces.basis, mesh))
+    return _scores(mean_correlation, spaces.basis, order, spaces.rank, mesh, solver_for(spaces.basis, mesh))
 
 
 def pwcca_scores(spaces: Subspace, mesh: AnyMesh = None) -> Matrix:
     extras = (spaces.loadings, spaces.rank)
-    return _scores(projection_weighted, spaces.basis, None, extras, mesh, may_batch(spaces.basis, mesh))
+    return _scores(projection_weighted, spaces.basis, None, extras, mesh, solver_for(spaces.basis, mesh))
 
 
 @functools.partial(jax.jit, static_argnames="mesh")

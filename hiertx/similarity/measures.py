@@ -6,8 +6,8 @@ The singular values of `overlap`, the product of two orthonormal bases, are the 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from hiertx.similarity.subspace import EXACT, centred
-from hiertx.similarity.svd import thin_svd
+from hiertx.similarity.solvers import EXACT, Solver, nuclear_norm, thin_svd
+from hiertx.similarity.subspace import centred
 
 Rank = Int[Array, ""]
 Loadings = Float[Array, "k d"]
@@ -18,16 +18,16 @@ def _unless_constant(score: Float[Array, ""], rank_x: Rank, rank_y: Rank) -> Flo
     return jnp.clip(score + (rank_x + rank_y == 0), 0, 1)
 
 
-def mean_correlation(overlap: Float[Array, "kx ky"], rank_x: Rank, rank_y: Rank, batched: bool) -> Float[Array, ""]:
-    total = thin_svd(overlap, batched, compute_uv=False).sum()
+def mean_correlation(overlap: Float[Array, "kx ky"], rank_x: Rank, rank_y: Rank, solver: Solver) -> Float[Array, ""]:
+    total = nuclear_norm(overlap, solver)
     return _unless_constant(total / jnp.maximum(jnp.minimum(rank_x, rank_y), 1), rank_x, rank_y)
 
 
 def projection_weighted(
-    overlap: Float[Array, "kx ky"], x: tuple[Loadings, Rank], y: tuple[Loadings, Rank], batched: bool
+    overlap: Float[Array, "kx ky"], x: tuple[Loadings, Rank], y: tuple[Loadings, Rank], solver: Solver
 ) -> Float[Array, ""]:
     """Weights each correlation by how much of the units its variate accounts for; the mean of x's view and y's."""
-    left, correlations, right = thin_svd(overlap, batched)
+    left, correlations, right = thin_svd(overlap, solver)
     real = jnp.arange(len(correlations)) < jnp.minimum(x[1], y[1])
     score = jnp.zeros(())
     for variates, loadings in ((left.T, x[0]), (right, y[0])):

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from hiertx.similarity.svd import thin_svd
+from hiertx.similarity.solvers import EXACT, Solver, polar_factor, svd_from_gram, thin_svd
 
-# TPUs and GPUs round a float32 matmul's inputs unless asked not to.
-EXACT = jax.lax.Precision.HIGHEST
 _EPSILON = float(jnp.finfo(jnp.float32).eps)
+# A float32 Gram matrix resolves a direction that has this share of the variance.
+_GRAM_RESOLUTION = 2e-6
 
 
 class Subspace(NamedTuple):
@@ -30,11 +30,17 @@ def centred(x: Float[Array, "n d"]) -> tuple[Float[Array, "n d"], Float[Array, "
     return shifted - shifted.mean(0), scale
 
 
-def subspace(x: Float[Array, "n d"], variance: Float[Array, ""] | float, rank: int | None, batched: bool) -> Subspace:
+def whitening_solver(solver: Solver, width: int, variance: Float[Array, ""] | float, rank: int | None) -> Solver:
+    """Matmuls serve only if no kept direction can be small: each has at least (1 - variance) / width of the whole."""
+    bounded = rank is None and not isinstance(variance, jax.core.Tracer) and 1 - variance >= _GRAM_RESOLUTION * width
+    return Solver.BATCHED_SVD if solver == Solver.MATMULS and not bounded else solver
+
+
+def subspace(x: Float[Array, "n d"], variance: Float[Array, ""] | float, rank: int | None, solver: Solver) -> Subspace:
     """Keeps the first `rank` directions, or else the fewest that hold `variance` of the squared singular values."""
     samples, width = x.shape
     data, scale = centred(x)
-    left, values, right = thin_svd(data, batched)
+    left, values, right = svd_from_gram(data) if solver == Solver.MATMULS else thin_svd(data, solver)
 
     # A direction is real only if it stands above the SVD's own error and the rounding of the input's values.
     magnitudes = jnp.where((data != 0).any(0), jnp.abs(x).mean(0) / scale, 0)
@@ -46,4 +52,8 @@ def subspace(x: Float[Array, "n d"], variance: Float[Array, ""] | float, rank: i
         real &= tail > (1 - variance) * tail[0]
     kept = jnp.cumprod(real)[:rank]
     # Multiplying, unlike selecting, lets NaN in the input show in the result.
-    return Subspace(left.T[:rank] * kept[:, None], right[:rank] * (values[:rank] * kept)[:, None], kept.sum())
+    basis = left.T[:rank] * kept[:, None]
+    if solver == Solver.MATMULS:
+        basis = polar_factor(basis, 0.7, 1.3)
+        return Subspace(basis, jnp.matmul(basis, data, precision=EXACT), kept.sum())
+    return Subspace(basis, right[:rank] * (values[:rank] * kept)[:, None], kept.sum())

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -110,7 +111,11 @@ class Run:
         while not self.finished:
             progress.step += 1
             rate = schedule.learning_rate(self.config.train, progress, progress.step)
-            self.state, outcome = step(self.state, next(batches), np.int32(progress.step), np.float32(rate))
+            asked = time.perf_counter()
+            batch = next(batches)
+            if self.reporter:
+                self.reporter.count_wait(time.perf_counter() - asked)
+            self.state, outcome = step(self.state, batch, np.int32(progress.step), np.float32(rate))
             # Outcomes are read one step late, so the devices always have the next step queued.
             self._read_outcomes()
             self._unread.append(outcome)

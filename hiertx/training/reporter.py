@@ -38,7 +38,10 @@ class Reporter:
 
     def restart_clock(self) -> None:
         """Keeps compiling, validating and saving out of the speed."""
-        self._started = time.perf_counter()
+        self._started, self._waited = time.perf_counter(), 0.0
+
+    def count_wait(self, seconds: float) -> None:
+        self._waited += seconds
 
     def count(self, loss: float, tokens: int, finite: bool) -> None:
         self._tokens += tokens
@@ -49,7 +52,8 @@ class Reporter:
     def take_row(self, progress: Progress, rate: float, last_step: int) -> dict[str, Any]:
         """Sums up the steps since the previous row."""
         loss = self._loss / self._finite_tokens if self._finite_tokens else None
-        speed = self._tokens / (time.perf_counter() - self._started)
+        seconds = time.perf_counter() - self._started
+        tokens, speed = self._tokens, self._tokens / seconds
         self._loss, self._tokens, self._finite_tokens = 0.0, 0, 0
         summary = f"loss {float('nan') if loss is None else loss:.3f}, {speed:,.0f} tokens/s"
         self._bar.update(self._task, completed=progress.step, total=last_step, description=summary)
@@ -63,7 +67,9 @@ class Reporter:
             "step": progress.step,
             "loss": loss,
             "learning_rate": rate,
+            "tokens": tokens,
             "tokens_per_second": speed,
+            "data_wait": self._waited / seconds,
             "skipped_steps": progress.skipped_steps,
         }
 

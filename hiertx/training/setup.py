@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # These change where, how long or how visibly a run goes on, but not what a step computes.
 CHANGEABLE_KEYS = (
-    "mesh.data", "mesh.fsdp", "mesh.tensor", "train.steps", "data.dir",
+    "mesh.data", "mesh.fsdp", "mesh.tensor", "train.steps", "data.dir", "model.fused_attention",
     "train.log_every", "train.checkpoint_every", "train.keep_checkpoints",
 )  # fmt: skip
 

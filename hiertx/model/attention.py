@@ -1,0 +1,72 @@
+"""Masked attention: a plain path, and a GPU's fused kernel. Both take the mask that keeps packed sentences apart."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float
+
+from hiertx import backend
+from hiertx.model.sharding import on_each_shard_of_heads
+
+Heads = Float[Array, "groups rows heads length head_width"]
+Mask = Bool[Array, "#groups #rows #length keys"]
+
+_einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+
+
+class KeyValues(NamedTuple):
+    keys: Heads
+    values: Heads
+
+
+def attend(queries: Heads, memory: KeyValues, mask: Mask, may_fuse: bool, mesh: Mesh | None) -> Heads:
+    kernel = backend.attention_kernel() if may_fuse and _fits_cudnn(queries, memory.keys) else None
+    if kernel is None:
+        return _plain(queries, *memory, mask)
+    # A query that may see nothing is padding. Letting it see everything keeps the kernel's softmax finite.
+    mask = (mask | ~mask.any(-1, keepdims=True))[:, :, None]
+    return on_each_shard_of_heads(functools.partial(_fused, kernel), mesh)(queries, *memory, mask)
+
+
+def _fits_cudnn(queries: Heads, keys: Heads) -> bool:
+    length, width = queries.shape[-2:]
+    return queries.dtype == jnp.bfloat16 and width % 8 == 0 and width <= 128 and length % 2 == keys.shape[-2] % 2 == 0
+
+
+def _fused(kernel: Any, queries: Heads, keys: Heads, values: Heads, mask: Bool[Array, "g r 1 length keys"]) -> Heads:
+    by_position = (jax.lax.collapse(heads, 0, 2).swapaxes(1, 2) for heads in (queries, keys, values))
+    mixed = jax.nn.dot_product_attention(*by_position, mask=jax.lax.collapse(mask, 0, 2), implementation=kernel)
+    return mixed.swapaxes(1, 2).reshape(queries.shape)
+
+
+def _forward(queries: Heads, keys: Heads, values: Heads, mask: Mask) -> tuple[Heads, tuple[Array, ...]]:
+    scores = _einsum("grhqd,grhkd->grhqk", queries, keys) * queries.shape[-1] ** -0.5
+    # A finite floor keeps a row of padding, which may attend to nothing, free of NaN.
+    scores = jnp.where(mask[:, :, None], scores, -1e9)
+    weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+    share = 1 / weights.sum(-1, keepdims=True)
+    weights = weights.astype(values.dtype)
+    mixed = (_einsum("grhqk,grhkd->grhqd", weights, values) * share).astype(values.dtype)
+    return mixed, (queries, keys, values, weights, share, mixed)
+
+
+def _backward(saved: tuple[Array, ...], gradient: Heads) -> tuple[Heads, Heads, Heads, None]:
+    """As in FlashAttention (Dao et al. 2022), the softmax's sum over keys becomes a sum over the output's units."""
+    queries, keys, values, weights, share, mixed = saved
+    gradient = (gradient * share).astype(values.dtype)
+    expected = (gradient * mixed.astype(jnp.float32)).sum(-1, keepdims=True)
+    scores = weights * (_einsum("grhqd,grhkd->grhqk", gradient, values) - expected) * queries.shape[-1] ** -0.5
+    scores = scores.astype(values.dtype)
+    return (
+        jnp.einsum("grhqk,grhkd->grhqd", scores, keys),
+        jnp.einsum("grhqk,grhqd->grhkd", scores, queries),
+        jnp.einsum("grhqk,grhqd->grhkd", weights, gradient),
+        None,
+    )
+
+
+_plain = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0])
+_plain.defvjp(_forward, _backward)
