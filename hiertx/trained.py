@@ -13,6 +13,7 @@ from hiertx.decoding.translator import SearchOptions, Translation
 from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
+from hiertx.languages.routing import Routes
 from hiertx.training.restore import inference_mesh, restore
 from hiertx.training.setup import corpus_sizes
 from hiertx.workdir import Workdir
@@ -87,19 +88,23 @@ class Model:
         return {name: jnp.asarray(array) for name, array in means.items()}
 
     def _direction(self, src: str, tgt: str) -> Direction:
-        routes = self._translator.routes
-        source, target = codes.match(src, routes.encoder.languages), codes.match(tgt, routes.decoder.languages)
-        if source is None or target is None:
-            raise UserError(
-                f"This model cannot translate {f'from {src}' if source is None else f'into {tgt}'}. Its sources are "
-                f"{', '.join(routes.encoder.languages)} and its targets are {', '.join(routes.decoder.languages)}; "
-                f"it was trained on {', '.join(self.directions)}."
-            )
-        direction = Direction(source, target)
+        direction = known_direction(self._translator.routes, self._trained, src, tgt)
         if direction not in self._trained and direction not in self._noted:
             self._noted.add(direction)
             log.warning("%s is zero-shot: the model knows both languages, but was not trained on this pair", direction)
         return direction
+
+
+def known_direction(routes: Routes, trained: Iterable[Direction], src: str, tgt: str) -> Direction:
+    """The two languages as the model spells them."""
+    source, target = codes.match(src, routes.encoder.languages), codes.match(tgt, routes.decoder.languages)
+    if source is None or target is None:
+        raise UserError(
+            f"This model cannot translate {f'from {src}' if source is None else f'into {tgt}'}. Its sources are "
+            f"{', '.join(routes.encoder.languages)} and its targets are {', '.join(routes.decoder.languages)}; "
+            f"it was trained on {', '.join(map(str, trained))}."
+        )
+    return Direction(source, target)
 
 
 def _cleaned(lines: Iterable[str]) -> list[str]:

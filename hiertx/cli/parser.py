@@ -29,9 +29,18 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(takes_overrides=True)
 
 
-def _add_search(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workdir", required=True, metavar="DIR")
     parser.add_argument("--step", type=int, help="a saved step (default: the best on dev)")
+
+
+def _add_direction(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--src", required=True, metavar="LANGUAGE")
+    parser.add_argument("--tgt", required=True, metavar="LANGUAGE")
+
+
+def _add_search(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
     parser.add_argument("--beam", type=_positive, help="1 is greedy search (default: 4)")
     parser.add_argument("--length_penalty", type=float, default=1.0, help="higher favours longer output (default: 1)")
     parser.add_argument("--batch_size", type=_positive, default=64, help="sentences at a time (default: 64)")
@@ -60,8 +69,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     translate = command("translate", "translate stdin to stdout, one line out for each line in")
     _add_search(translate)
-    translate.add_argument("--src", required=True, metavar="LANGUAGE")
-    translate.add_argument("--tgt", required=True, metavar="LANGUAGE")
+    _add_direction(translate)
     translate.add_argument("--n_best", type=_positive, help="print N lines of: line number, tab, score, tab, text")
 
     evaluate = command("evaluate", "BLEU, chrF and off-target rate of each direction")
@@ -69,6 +77,12 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     evaluate.add_argument("--split", default="test", help="test or dev (default: test)")
     evaluate.add_argument("--data", metavar="DIR", help="read the split from this corpus folder, not from the workdir")
     evaluate.add_argument("--json", action="store_true")
+
+    export = command("export", "write one direction as a CTranslate2 model")
+    _add_model(export)
+    _add_direction(export)
+    export.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    export.add_argument("--dtype", choices=["float32", "int8"], default="float32", help="of the stored weights")
 
     analyze = command("analyze", "which languages a model treats as alike: matrices, figures, trees and a report")
     given = analyze.add_mutually_exclusive_group(required=True)

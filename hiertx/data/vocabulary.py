@@ -53,6 +53,12 @@ class Vocabulary:
         text[[PAD, UNKNOWN, BOS, EOS, *self._tags.values()]] = False
         return text
 
+    def is_output(self, rows: int) -> Bool[np.ndarray, " rows"]:
+        return self.is_text(rows) | (np.arange(rows) == EOS)
+
+    def pieces(self) -> list[str]:
+        return self._pieces.id_to_piece(list(range(self.size)))
+
     def with_tags(self, languages: Sequence[str]) -> "Vocabulary":
         """Appends the tags that are missing. Existing ids keep their meaning."""
         proto = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
