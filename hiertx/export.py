@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from hiertx.config import MAX_ROW_LENGTH
-from hiertx.decoding.translator import Translator, output_limit
+from hiertx.decoding.scheduling import output_limit
+from hiertx.decoding.translator import Translator
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.model.operations import NORM_EPSILON

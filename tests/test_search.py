@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 import reference_model
 
-from hiertx.config import ModelConfig
+from hiertx.config import MeshConfig, ModelConfig
 from hiertx.data.special_ids import EOS
+from hiertx.decoding import scheduling
 from hiertx.decoding.batching import batches
-from hiertx.decoding.beam_search import beam_search
+from hiertx.decoding.beam_search import Arrivals, _top_k, continue_search, empty_search
 from hiertx.model.blocks import parameter_shapes
+from hiertx.model.sharding import make_mesh
 from hiertx.model.transformer import Transformer
 
 CONFIG = ModelConfig(width=16, ffn_width=24, heads=2, encoder_layers=1, decoder_layers=2)
@@ -20,9 +22,10 @@ uncached = jax.jit(jax.vmap(reference_model.log_probabilities, (None, None, None
 
 def search(parameters, words, beams, limits, alpha):
     is_text = np.isin(np.arange(64), words)
-    found, done = beam_search(MODEL, parameters, SOURCES, np.array(limits), is_text, alpha, 0, beams, max(limits))
-    assert done.all()
-    return jax.device_get(found)
+    empty, arrivals = empty_search(MODEL, 2, 5, beams, max(limits)), Arrivals(SOURCES, np.array(limits), np.arange(2))
+    found, _ = continue_search(MODEL, parameters, empty, arrivals, is_text, alpha, 2)
+    assert found.rows.done.all()
+    return jax.device_get(found.rows.finished)
 
 
 @pytest.mark.parametrize("alpha", [0.0, 1.0, 3.0])
@@ -59,6 +62,29 @@ def test_cached_greedy_search_matches_uncached(seed):
                 break
         np.testing.assert_array_equal(found.tokens[row, 0], output)
         assert found.scores[row, 0] == pytest.approx(total / ((6 + position) / 6), abs=1e-4)
+
+
+def test_reused_rows_and_a_short_first_try_change_nothing(monkeypatch):
+    model = Transformer(CONFIG, 640, (1, 1, 1), make_mesh(MeshConfig(data=1)))
+    parameters = reference_model.random_like(parameter_shapes(model), seed=1, scale=0.5)
+    rng = np.random.default_rng(0)
+    sources = [[*rng.integers(4, 640, size).tolist(), EOS] for size in rng.integers(1, 15, 30)]
+
+    def search(batches):
+        scheduler = scheduling.Scheduler(model, parameters, np.arange(640) > EOS, 3, 1.0, 8)
+        found = [ranked[0] for batch in batches for ranked in scheduler.search(batch)]
+        return [tokens[: tokens.index(EOS)] for tokens, _ in found], [score for _, score in found]
+
+    outputs, scores = search([sources])
+    assert min(map(len, outputs)) < 24 < max(map(len, outputs))
+    monkeypatch.setattr(scheduling, "_FIRST_TRY_EXTRA_STEPS", 40)
+    assert search([[source] for source in sources]) == (outputs, pytest.approx(scores, abs=1e-4))
+
+
+def test_the_blocked_top_k_is_the_plain_one():
+    totals = np.random.default_rng(0).standard_normal((5, 3, 640), np.float32)
+    totals[0, 1, :8] += 10  # all the best in one block
+    np.testing.assert_array_equal(_top_k(totals, 6), jax.lax.top_k(totals.reshape(5, -1), 6))
 
 
 def test_mixed_lengths_fall_into_a_few_shapes():

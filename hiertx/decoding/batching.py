@@ -6,7 +6,7 @@ from typing import NamedTuple
 _SHORTEST_BUCKET = 16
 # A batch of longer sentences has fewer of them, which bounds its memory.
 _FULL_BATCH_BUCKET = 32
-_SMALL_BATCH = 8
+SMALL_BATCH = 8
 
 
 class Bucketed(NamedTuple):
@@ -24,7 +24,7 @@ def buckets(lengths: Sequence[int], batch_size: int, row_multiple: int) -> Itera
     by_length: dict[int, list[int]] = {}
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
         by_length.setdefault(bucket_length(lengths[index]), []).append(index)
-    batch_size = min(batch_size, _SMALL_BATCH if len(lengths) <= _SMALL_BATCH else max(64, bucket_length(len(lengths))))
+    batch_size = min(batch_size, SMALL_BATCH if len(lengths) <= SMALL_BATCH else max(64, bucket_length(len(lengths))))
     for length, members in by_length.items():
         size = max(1, batch_size * _FULL_BATCH_BUCKET // max(length, _FULL_BATCH_BUCKET))
         yield Bucketed(members, -(-size // row_multiple) * row_multiple, length)

@@ -1,33 +1,28 @@
 """Text in, text out: the one path that validation, `evaluate`, `translate` and the Python API all take."""
 
-import collections
 import dataclasses
 import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from hiertx.data.packing import padded
-from hiertx.data.special_ids import EOS, PAD
+from hiertx.data.special_ids import EOS
 from hiertx.data.vocabulary import Vocabulary
-from hiertx.decoding.batching import buckets
-from hiertx.decoding.beam_search import beam_search
+from hiertx.decoding.scheduling import Scheduler
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
-from hiertx.model import sharding
 from hiertx.model.blocks import Parameters, for_groups, gather
 from hiertx.model.transformer import Transformer
 
 log = logging.getLogger(__name__)
 
 MAX_BEAM = 64
-Length = TypeVar("Length", int, np.ndarray)
 _gather = jax.jit(gather, static_argnums=0)
 
 
@@ -49,10 +44,6 @@ class SearchOptions:
 class Translation(NamedTuple):
     text: str
     score: float
-
-
-def output_limit(source_length: Length) -> Length:
-    return 3 * source_length + 8
 
 
 @dataclass(frozen=True)
@@ -127,37 +118,8 @@ class Translator:
     ) -> list[list[Translation]]:
         model, parameters = self.along(direction)
         is_text = self.vocabulary.is_text(parameters["embedding"]["table"].shape[1])
-        results: list[list[Translation]] = [[] for _ in sources]
-        for waiting, rows, length in buckets(
-            list(map(len, sources)), options.batch_size, sharding.row_shards(self.mesh)
-        ):
-            # One sentence that runs on to its limit would hold up a whole batch, so such sentences go to the back of
-            # the queue and start again together.
-            queue, fresh = collections.deque(waiting), len(waiting)
-            while queue:
-                stragglers = rows // 8 if fresh > 0 and len(queue) > rows else 0
-                members = [queue.popleft() for _ in range(min(rows, len(queue)))]
-                fresh -= rows
-                source = padded([sources[index] for index in members], length, rows)
-                limits = np.where(source[:, 0] == PAD, 0, output_limit((source != PAD).sum(1, dtype=np.int32)))
-                found = beam_search(
-                    model,
-                    parameters,
-                    sharding.to_devices(source, self.mesh, "rows"),
-                    sharding.to_devices(limits, self.mesh, "rows"),
-                    is_text,
-                    np.float32(options.length_penalty),
-                    np.int32(stragglers),
-                    beams=options.beam,
-                    steps=output_limit(length),
-                )
-                (tokens, scores), done = jax.tree.map(sharding.to_host, found)
-                for row, index in enumerate(members):
-                    if done[row]:
-                        results[index] = list(map(self._translation, tokens[row].tolist(), scores[row].tolist()))
-                    else:
-                        queue.append(index)
-        return results
+        scheduler = Scheduler(model, parameters, is_text, options.beam, options.length_penalty, options.batch_size)
+        return [[self._translation(*hypothesis) for hypothesis in ranked] for ranked in scheduler.search(sources)]
 
     def _translation(self, ids: list[int], score: float) -> Translation:
         return Translation(self.vocabulary.decode(ids[: ids.index(EOS)] if EOS in ids else []), score)

@@ -77,14 +77,15 @@ class SelfAttention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Tokens, mask: Mask, cache: KeyValues | None = None, offset: Int[Array, ""] | int = 0
+        self, x: Tokens, mask: Mask, cache: KeyValues | None = None, offset: Int[Array, " rows"] | None = None
     ) -> tuple[Tokens, KeyValues]:
-        """With a cache, writes the keys and values of `x` into it at `offset` and attends to all of it."""
+        """With a cache, writes the keys and values of `x` into it at each row's `offset` and attends to all of it."""
         width = x.shape[-1]
         projected = Dense(self.spec, 3 * width, name="query_key_value")(Norm(self.spec, name="norm")(x))
         queries, *new = _split_heads(projected, self.spec, 3)
         if cache is not None:
-            new = [jax.lax.dynamic_update_slice_in_dim(*pair, offset, axis=3) for pair in zip(cache, new, strict=True)]
+            write = jax.vmap(lambda old, new, at: jax.lax.dynamic_update_slice_in_dim(old, new, at, 2), (1, 1, 0), 1)
+            new = [write(*pair, offset) for pair in zip(cache, new, strict=True)]
         memory = KeyValues(*new)
         return Dense(self.spec, width, name="output")(_attend(self.spec, queries, memory, mask)), memory
 
@@ -146,7 +147,7 @@ class DecoderLayer(nn.Module):
         source_mask: Mask,
         dropout: Dropout,
         cache: KeyValues | None = None,
-        offset: Int[Array, ""] | int = 0,
+        offset: Int[Array, " rows"] | None = None,
     ) -> tuple[Tokens, KeyValues]:
         attended, cache = self.self_attention(x, mask, cache, offset)
         x += dropout.at(0)(attended)

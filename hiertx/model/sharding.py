@@ -84,8 +84,8 @@ def named(mesh: Mesh, kind: str) -> NamedSharding:
     return NamedSharding(mesh, _ARRAYS[kind])
 
 
-def constrain(array: Shaped[Array, "..."], mesh: Mesh | None, kind: str) -> Shaped[Array, "..."]:
-    return array if mesh is None else jax.lax.with_sharding_constraint(array, named(mesh, kind))
+def constrain(arrays: PyTree, mesh: Mesh | None, kind: str) -> PyTree:
+    return arrays if mesh is None else jax.lax.with_sharding_constraint(arrays, named(mesh, kind))
 
 
 def on_each_shard_of_heads(attention: Callable[..., Array], mesh: Mesh | None) -> Callable[..., Array]:

@@ -106,7 +106,7 @@ class Transformer(nn.Module):
     def decode_step(
         self,
         previous: Int[Array, "1 rows beams"],
-        position: Int[Array, ""],
+        position: Int[Array, " rows"],
         caches: list[KeyValues],
         cache_mask: Mask,
         source: list[KeyValues],
@@ -114,7 +114,7 @@ class Transformer(nn.Module):
     ) -> tuple[Float[Array, "rows beams vocabulary"], list[KeyValues]]:
         """Next-token logits. The beams of a sentence share one cache, in which each position takes `beams` slots."""
         beams = previous.shape[-1]
-        x = self.embedding(previous, position, cache_mask.shape[-1] // beams)
+        x = self.embedding(previous, position[None, :, None], cache_mask.shape[-1] // beams)
         updated = []
         for layer, cache, memory in zip(self.decoder, caches, source, strict=True):
             x, cache = layer(x, cache_mask, memory, source_mask, NO_DROPOUT, cache, position * beams)
