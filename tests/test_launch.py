@@ -65,7 +65,7 @@ def launch(tmp_path):
 
 
 def test_the_scripts_pass_shellcheck():
-    scripts = [*(ROOT / "launch").glob("*.sh"), ROOT / ".ci" / "run"]
+    scripts = [*(ROOT / "launch").glob("*.sh"), ROOT / ".ci" / "run", *(ROOT / "benchmarks").glob("*/*.sh")]
     result = subprocess.run([program("shellcheck"), "-x", *scripts], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 

@@ -75,6 +75,12 @@ def test_packing_keeps_every_pair_whole_and_aligned(lengths):
     assert sorted(found) == sorted(pairs)
 
 
+def test_packing_fills_both_sides_of_a_row():
+    rng = np.random.default_rng(0)
+    lengths = np.clip(rng.gamma(9, 2, (3000, 1)) + rng.normal(0, 3, (3000, 2)), 3, 64).astype(int)
+    assert (pack([([5] * a, [5] * b) for a, b in lengths], 64) != 0).mean(axis=(0, 2)).min() > 0.97
+
+
 @given(st.integers(1, 3000), st.integers(0, 9))
 def test_the_computed_shuffle_is_a_permutation(size, seed):
     assert sorted(permuted(np.arange(size), size, (seed,))) == list(range(size))

@@ -10,6 +10,7 @@ import pytest
 import reference_model
 from support import assert_close, assert_identical
 
+from hiertx import backend
 from hiertx.config import Config, ModelConfig, TrainConfig
 from hiertx.data.packing import pack
 from hiertx.data.special_ids import EOS
@@ -57,7 +58,9 @@ def routed_loss(model, parameters, batch):
     return summed_loss(model, gather(model, parameters, batch.routes), batch.source, batch.target, 0.1)
 
 
-def test_loss_and_gradients_match_the_plain_reference(parameters, groups, batch):
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_loss_and_gradients_match_the_plain_reference(parameters, groups, batch, on_cpu, monkeypatch):
+    monkeypatch.setattr(backend, "is_cpu", lambda: on_cpu)
     plain = jax.jit(jax.value_and_grad(reference_model.sentence_loss), static_argnums=1)
     each = [
         plain(parameters, CONFIG, path, np.array(source), np.array(target), 0.1)

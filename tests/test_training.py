@@ -18,6 +18,7 @@ def test_the_general_model_compiles_its_step_once_and_learns(tree_run):
     rows = metrics(tree_run)
     assert [row["step"] for row in rows] == list(range(25, 401, 25))
     assert rows[-1]["loss"] < rows[0]["loss"] / 2 and all(row["tokens_per_second"] > 0 for row in rows)
+    assert all(0 < row["data_wait"] < 1 and 25 * 300 < row["tokens"] <= 25 * 768 for row in rows)
     assert list(rows[-1]["dev"]["directions"]) == ["az-en", "tr-en", "az-de", "tr-de", "pl-de"]
 
 

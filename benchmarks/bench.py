@@ -1,0 +1,82 @@
+"""The model, text and folders that the CPU benchmarks share."""
+
+import functools
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.turns import Contender
+from hiertx.data.corpus import CorpusFolder
+from hiertx.data.text import Pair
+from hiertx.languages.codes import Direction
+from hiertx.workdir import Workdir
+
+DIRECTION = Direction("en", "de")
+PEERS = Path(__file__).parent / "peers"
+# The default config, but for Mammoth, which needs heads of 32 units.
+_SETTINGS = {"data.directions": str(DIRECTION), "model.heads": 4}
+_NEVER = 10**6
+
+
+@dataclass(frozen=True)
+class Bench:
+    multi30k: Path
+    massive: Path
+    scratch: Path
+    peers_python: str
+    other_python: str | None
+    rounds: int
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    @functools.cached_property
+    def pythons(self) -> dict[str, str]:
+        """Each Python that has hiertx, by a name with its JAX version."""
+        asking = ["-c", "import jax; print(jax.__version__)"]
+        found = filter(None, [sys.executable, self.other_python])
+        return {f"hiertx, JAX {subprocess.check_output([each, *asking], text=True).strip()}": each for each in found}
+
+    def pairs(self, split: str) -> list[Pair]:
+        return list(CorpusFolder(self.multi30k).require(split, DIRECTION).rows())
+
+    def train_command(self, workdir: Path, settings: Mapping[str, object], python: str = sys.executable) -> list[str]:
+        values = _SETTINGS | {"data.dir": self.multi30k} | dict(settings)
+        flags = [f"--config.{key}={value}" for key, value in values.items()]
+        return [python, "-m", "hiertx", "train", "--config=default", f"--workdir={workdir}", *flags]
+
+    def trainer(self, window_steps: int, settings: Mapping[str, object], python: str = sys.executable) -> Contender:
+        """`hiertx train` itself, with one row of metrics for each window."""
+        workdir = self.new_folder()
+        quiet = {"train.log_every": window_steps, "train.validate_every": _NEVER, "train.checkpoint_every": _NEVER}
+        command = self.train_command(workdir, quiet | dict(settings), python)
+        return Contender(command, workdir / "metrics.jsonl", counted="tokens")
+
+    @functools.cached_property
+    def trained(self) -> Workdir:
+        """Trained far enough for outputs of natural length. It stays in the scratch folder for later runs."""
+        workdir = self.scratch / "trained"
+        if not (workdir / "checkpoints" / "600").exists():
+            subprocess.run(self.train_command(workdir, {"train.steps": 600, "train.validate_every": 600}), check=True)
+        return Workdir.open(workdir)
+
+    def job_for_peers(self, values: Mapping[str, Any], files: Mapping[str, Any]) -> Path:
+        """A folder with `job.json`, which gives the model's shape, and with other JSON files."""
+        model, folder = self.trained.config().model, self.new_folder()
+        job = vars(model) | {"layers": model.encoder_layers, "vocab_size": self.trained.vocabulary().size}
+        for name, content in {"job.json": job | dict(values), **files}.items():
+            (folder / name).write_text(json.dumps(content))
+        return folder
+
+    def peer(self, script: str, *arguments: object) -> Contender:
+        report = self.new_folder() / "report.jsonl"
+        return Contender([self.peers_python, PEERS / script, *arguments, report], report, is_peer=True)
+
+    def worker(self, *arguments: object, python: str = sys.executable) -> Contender:
+        report = self.new_folder() / "report.jsonl"
+        return Contender([python, "-m", "benchmarks.workers", report, *arguments], report)

@@ -1,0 +1,83 @@
+"""Runs the CPU benchmarks of docs/speed.md, on Linux. Each result is written to OUT/speed.json as it arrives."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from benchmarks import decoding, preparation, training
+from benchmarks.bench import PEERS, Bench
+
+_MEASURES = [
+    training.float32, training.bfloat16, training.batches, training.languages, training.massive, training.utilisation,
+    decoding.beam_search, decoding.first_line, preparation.preparation,
+]  # fmt: skip
+
+
+def _machine(bench: Bench) -> dict[str, Any]:
+    cpu = Path("/proc/cpuinfo").read_text()
+    installed = subprocess.check_output([bench.peers_python, "-m", "pip", "freeze"], text=True).split()
+    pinned = set((PEERS / "requirements.txt").read_text().split())
+    return {
+        "cpu": sorted(set(re.findall(r"model name\s*: (.*)", cpu))),
+        "cores": os.cpu_count(),
+        "instructions": sorted(set(re.findall(r"\b(?:avx2|avx512f|avx512_bf16|amx_bf16)\b", cpu))),
+        "jax": metadata.version("jax"),
+        "peers": [each for each in installed if each.partition("+")[0] in pinned],
+    }
+
+
+def _plot_languages(results: dict[str, Any], path: Path) -> None:
+    trees = {int(name): each for name, each in results.items() if name != "full"}
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    cost, compiling = figure.subplots(1, 2)
+    median, low, high = ([each["first_over_this"][key] for each in trees.values()] for key in ("median", "low", "high"))
+    cost.plot(list(trees), median, "o-", label="tree: median and range")
+    cost.fill_between(list(trees), low, high, alpha=0.2)
+    compiling.plot(list(trees), [each["compile_seconds"] for each in trees.values()], "o-", label="tree")
+    panels = (
+        (cost, "time per token, relative", 1),
+        (compiling, "compile time (s)", results["full"]["compile_seconds"]),
+    )
+    for axes, label, full in panels:
+        axes.axhline(full, color="gray", linestyle="--", label="full sharing")
+        axes.set(xscale="log", xlabel="languages on each side", ylabel=label, ylim=(0, axes.get_ylim()[1] * 1.1))
+        axes.set_xticks(list(trees), map(str, trees))
+        axes.minorticks_off()
+        axes.legend(loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    measures = {measure.__name__: measure for measure in _MEASURES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--multi30k", type=Path, required=True, help="with train, dev and test in en and de")
+    parser.add_argument("--massive", type=Path, required=True)
+    parser.add_argument("--peers_python", required=True, help="see benchmarks/peers/install.sh")
+    parser.add_argument("--other_python", help="another environment with hiertx, such as one with another JAX")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
+    given = parser.parse_args()
+    scratch, path = given.out.resolve() / "scratch", given.out / "speed.json"
+    scratch.mkdir(parents=True, exist_ok=True)
+    bench = Bench(given.multi30k, given.massive, scratch, given.peers_python, given.other_python, given.rounds)
+    results = (json.loads(path.read_bytes()) if path.exists() else {}) | {"machine": _machine(bench)}
+    for name in given.only:
+        results[name] = measures[name](bench)
+        path.write_text(json.dumps(results, indent=1) + "\n")
+        print(name, json.dumps(results[name]), flush=True)
+        if name == "languages":
+            _plot_languages(results[name], given.out / "languages.png")
+    print(f"Wrote {path}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Training speed: against the peers, against the number of languages, and against a plain matmul."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from benchmarks.bench import DIRECTION, Bench
+from benchmarks.turns import in_turn, spread
+from hiertx.data.prepare import encode_pairs
+from hiertx.training.metrics import read_rows
+from hiertx.workdir import Workdir
+
+_LANGUAGE_COUNTS = (2, 10, 30, 100)
+
+
+def _fill(workdir: Workdir) -> dict[str, float]:
+    """The share of a packed row's positions that hold real tokens."""
+    corpus = workdir.corpus()
+    reports = corpus["directions"].values()
+    positions = corpus["row_length"] * sum(each["rows"] for each in reports)
+    return {
+        side: round(sum(each[f"{side}_tokens"] for each in reports) / positions, 3) for side in ("source", "target")
+    }
+
+
+def _job(bench: Bench, window_steps: int) -> Path:
+    tokens = round(bench.trained.config().train.batch_tokens * _fill(bench.trained)["target"])
+    ids = encode_pairs(bench.pairs("train"), bench.trained.vocabulary(), DIRECTION.target)
+    return bench.job_for_peers({"target_tokens_per_step": tokens, "window_steps": window_steps}, {"ids.json": ids})
+
+
+def float32(bench: Bench) -> dict[str, Any]:
+    steps = 20
+    job, settings = _job(bench, steps), {"model.dtype": "float32"}
+    ours = {name: bench.trainer(steps, settings, python) for name, python in bench.pythons.items()}
+    peers = {
+        "PyTorch": bench.peer("pytorch_training.py", job, "float32", "eager"),
+        "PyTorch, torch.compile": bench.peer("pytorch_training.py", job, "float32", "compile"),
+        "Mammoth": bench.peer("mammoth_training.py", job),
+    }
+    return in_turn(ours | peers, bench.rounds)
+
+
+def bfloat16(bench: Bench) -> dict[str, Any]:
+    """Mammoth has no bfloat16. Windows are short, since a CPU without such instructions is very slow at it."""
+    steps = 2
+    ours = bench.trainer(5 * steps, {"model.dtype": "bfloat16"})
+    theirs = bench.peer("pytorch_training.py", _job(bench, steps), "bfloat16", "eager")
+    return in_turn({next(iter(bench.pythons)): ours, "PyTorch": theirs}, min(3, bench.rounds))
+
+
+def batches(bench: Bench) -> dict[str, Any]:
+    """From an unbroken run, since freezing one would stretch its clock."""
+    return {"fill": _fill(bench.trained), "data_wait": spread([row["data_wait"] for row in read_rows(bench.trained)])}
+
+
+def languages(bench: Bench) -> dict[str, Any]:
+    def stepping(sharing: str, count: int) -> Any:
+        return bench.worker("step", json.dumps({"model.sharing": sharing, "model.heads": 4}), count, 8)
+
+    contenders = {"full": stepping("full", 100)} | {str(count): stepping("tree", count) for count in _LANGUAGE_COUNTS}
+    results = in_turn(contenders, bench.rounds)
+    for name, each in contenders.items():
+        results[name] |= {key: each.rows[0][key] for key in ("compile_seconds", "blocks")}
+    return results
+
+
+def massive(bench: Bench) -> dict[str, Any]:
+    codes = sorted({path.name.split(".")[1].replace("-", "_") for path in bench.massive.glob("train.*")} - {"en"})
+    settings = {"data.dir": bench.massive, "data.directions": ",".join(f"{code}-en" for code in codes)}
+    contenders = {sharing: bench.trainer(12, settings | {"model.sharing": sharing}) for sharing in ("full", "tree")}
+    results = in_turn(contenders, bench.rounds)
+    return results | {"languages": len(codes), "fill": _fill(Workdir(contenders["tree"].report.parent))}
+
+
+def utilisation(bench: Bench) -> dict[str, Any]:
+    """In GFLOP/s."""
+    settings = {"model.width": 512, "model.ffn_width": 2048, "model.sharing": "full"}
+    contenders = {"step": bench.worker("step", json.dumps(settings), 2, 1)}
+    contenders |= {f"matmul, {library}": bench.worker("matmul", library) for library in ("JAX", "NumPy")}
+    counting = {name: dataclasses.replace(each, counted="gflop") for name, each in contenders.items()}
+    return in_turn(counting, bench.rounds)

@@ -1,0 +1,71 @@
+"""The choices that a GPU or TPU makes, and as much of their paths as a CPU can run."""
+
+import functools
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hiertx import backend
+from hiertx.config import MeshConfig
+from hiertx.data.packing import pack
+from hiertx.data.special_ids import EOS
+from hiertx.model.attention import KeyValues, attend
+from hiertx.model.segments import segments
+from hiertx.model.sharding import make_mesh
+
+
+@pytest.mark.parametrize(
+    ("platform", "version", "capability", "dtype", "kernel"),
+    [
+        ("cpu", "cpu", None, "float32", None),
+        ("tpu", "PJRT C API\nTFRT TPU v5", None, "bfloat16", None),
+        ("gpu", "PJRT C API\ncuda 12090", "7.5", "float32", None),
+        ("gpu", "PJRT C API\ncuda 12090", "9.0", "bfloat16", "cudnn"),
+        ("gpu", "PJRT C API\ncuda 13000", "10.0", "bfloat16", "cudnn"),
+        ("gpu", "PJRT C API\nrocm 60400", "gfx942", "float32", None),
+    ],
+)
+def test_each_device_gets_what_it_supports(monkeypatch, platform, version, capability, dtype, kernel):
+    device = SimpleNamespace(client=SimpleNamespace(platform_version=version), compute_capability=capability)
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    assert (backend.matmul_dtype("auto"), backend.attention_kernel()) == (dtype, kernel)
+    assert backend.matmul_dtype("float32") == "float32"
+
+
+def loss(mesh, may_fuse, mask, weights, heads):
+    queries, keys, values = heads.astype(jnp.bfloat16)
+    return (attend(queries, KeyValues(keys, values), mask, may_fuse, mesh) * weights).sum()
+
+
+@pytest.mark.parametrize("mesh", [MeshConfig(data=1), MeshConfig(data=2, fsdp=2, tensor=2)], ids=["one", "eight"])
+@pytest.mark.parametrize("kind", ["cross", "causal"])
+def test_fused_attention_keeps_packed_sentences_apart(monkeypatch, mesh, kind):
+    """JAX's own version of the same call stands in for cuDNN's."""
+    monkeypatch.setattr(backend, "attention_kernel", lambda: "xla")
+    rng = np.random.default_rng(0)
+    pairs = [([5] * a + [EOS], [5] * b + [EOS]) for a, b in rng.integers(1, 7, (40, 2))]
+    ids = pack(pairs, 16)[:8].reshape(2, 4, 2, 16)
+    source, target = segments(ids[:, :, 0]), segments(ids[:, :, 1])
+    mask = target.sees(source) if kind == "cross" else target.sees_own_past()
+    weights, *heads = rng.standard_normal((4, 2, 4, 2, 16, 8), np.float32)
+    weights *= (ids[:, :, 1] != 0)[:, :, None, :, None]
+    plain, fused = (
+        jax.jit(jax.grad(functools.partial(loss, make_mesh(mesh), may_fuse), argnums=(1, 2)))(
+            mask, weights, np.stack(heads)
+        )
+        for may_fuse in (False, True)
+    )
+    real = weights != 0
+    np.testing.assert_allclose(fused[0] * real, plain[0] * real, atol=0.04)
+    assert 0 < np.linalg.norm(fused[1] - plain[1]) < 0.02 * np.linalg.norm(plain[1])
+
+
+@pytest.mark.parametrize(("length", "width", "dtype"), [(15, 8, "bfloat16"), (16, 12, "bfloat16"), (16, 8, "float32")])
+def test_shapes_that_cudnn_refuses_take_the_plain_path(monkeypatch, length, width, dtype):
+    monkeypatch.setattr(backend, "attention_kernel", lambda: "cudnn")
+    ones = jnp.ones((1, 1, 1, length, width), dtype)
+    assert (attend(ones, KeyValues(ones, ones), np.ones((1, 1, length, length), bool), True, None) == 1).all()
