@@ -46,7 +46,7 @@ def _spec(translator: Translator, direction: Direction) -> Any:
     from ctranslate2.specs import TransformerSpec
 
     config, vocabulary = translator.model.config, translator.vocabulary
-    weights = jax.tree.map(lambda stack: np.asarray(stack)[0], translator.along(direction)[1])
+    weights = jax.tree.map(lambda stack: np.array(stack)[0], translator.along(direction)[1])
     table = weights["embedding"]["table"][: vocabulary.size]
     positions = np.asarray(sinusoids(jax.numpy.arange(output_limit(MAX_ROW_LENGTH)), config.width))
 
@@ -56,7 +56,8 @@ def _spec(translator: Translator, direction: Direction) -> Any:
         _set_norm(side.layer_norm, weights[f"{name}_norm"])
         for number, layer in enumerate(side.layer, start=1):
             _set_layer(layer, weights[f"{name}_{number}"], config.heads)
-    spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = spec.decoder.projection.weight = table
+    for user in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
+        user.weight = table.copy()  # Quantising scales each one in place.
     spec.decoder.projection.bias = np.where(vocabulary.is_output(vocabulary.size), 0, _NEVER).astype(np.float32)
     spec.config.add_source_eos = True
     spec.config.layer_norm_epsilon = NORM_EPSILON

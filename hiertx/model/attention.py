@@ -37,8 +37,8 @@ def _fits_cudnn(queries: Heads, keys: Heads) -> bool:
 
 
 def _fused(kernel: Any, queries: Heads, keys: Heads, values: Heads, mask: Bool[Array, "g r 1 length keys"]) -> Heads:
-    by_position = (jax.lax.collapse(heads, 0, 2).swapaxes(1, 2) for heads in (queries, keys, values))
-    mixed = jax.nn.dot_product_attention(*by_position, mask=jax.lax.collapse(mask, 0, 2), implementation=kernel)
+    q, k, v = (jax.lax.collapse(heads, 0, 2).swapaxes(1, 2) for heads in (queries, keys, values))
+    mixed = jax.nn.dot_product_attention(q, k, v, mask=jax.lax.collapse(mask, 0, 2), implementation=kernel)
     return mixed.swapaxes(1, 2).reshape(queries.shape)
 
 

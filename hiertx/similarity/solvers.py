@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 from jaxtyping import Array, Float
 
@@ -71,7 +70,7 @@ def polar_factor(matrix: Float[Array, "m n"], smallest: float, largest: float) -
     def step(x: Float[Array, "m n"], scale: Float[Array, ""]) -> tuple[Float[Array, "m n"], None]:
         return 1.5 * scale * x - 0.5 * scale**3 * _matmul(_matmul(x, x.T), x), None
 
-    return jax.lax.scan(step, matrix / largest, np.array(scales, np.float32))[0]
+    return jax.lax.scan(step, matrix / largest, jnp.array(scales, jnp.float32))[0]
 
 
 def nuclear_norm(overlap: Float[Array, "m n"], solver: Solver) -> Float[Array, ""]:
