@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from importlib import metadata
@@ -66,6 +67,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
     given = parser.parse_args()
+    # Contenders run until they are killed, which a plain SIGTERM would skip.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     scratch, path = given.out.resolve() / "scratch", given.out / "speed.json"
     scratch.mkdir(parents=True, exist_ok=True)
     bench = Bench(given.multi30k, given.massive, scratch, given.peers_python, given.other_python, given.rounds)

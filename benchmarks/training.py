@@ -43,11 +43,11 @@ def float32(bench: Bench) -> dict[str, Any]:
 
 
 def bfloat16(bench: Bench) -> dict[str, Any]:
-    """Mammoth has no bfloat16. Windows are short, since a CPU without such instructions is very slow at it."""
-    steps = 2
-    ours = bench.trainer(5 * steps, {"model.dtype": "bfloat16"})
+    """Mammoth has no bfloat16. A CPU without such instructions takes many minutes over this."""
+    steps = 20
+    ours = {name: bench.trainer(steps, {"model.dtype": "bfloat16"}, python) for name, python in bench.pythons.items()}
     theirs = bench.peer("pytorch_training.py", _job(bench, steps), "bfloat16", "eager")
-    return in_turn({next(iter(bench.pythons)): ours, "PyTorch": theirs}, min(3, bench.rounds))
+    return in_turn(ours | {"PyTorch": theirs}, bench.rounds)
 
 
 def batches(bench: Bench) -> dict[str, Any]:

@@ -17,8 +17,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-# hiertx's commands set this up for themselves, so its peers get it too.
-_ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1073741824"}
+_FOR_PEERS = {
+    # hiertx's commands set the allocator up like this for themselves.
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1073741824",
+    # Room for oneDNN's kernels of every shape.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16384",
+    "LRU_CACHE_CAPACITY": "16384",
+}
 
 
 @dataclass
@@ -37,7 +42,7 @@ class Contender:
                 list(map(str, self.command)),
                 stdout=log,
                 stderr=log,
-                env=os.environ | (_ALLOCATOR if self.is_peer else {}),
+                env=os.environ | (_FOR_PEERS if self.is_peer else {}),
                 start_new_session=True,
             )
 

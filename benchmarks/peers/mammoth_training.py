@@ -1,6 +1,7 @@
 """Mammoth's own trainer on the same ids, with length buckets and fused attention."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +10,8 @@ from typing import Any
 from mammoth.bin.train import main
 from mammoth.trainer import Trainer
 
-# Mammoth trains in a spawned process, which imports this file again with the same arguments.
-FOLDER, REPORT = Path(sys.argv[1]), Path(sys.argv[2])
+# Mammoth trains in a spawned process, which imports this file again. It takes the command line for itself.
+FOLDER, REPORT = map(Path, json.loads(os.environ.setdefault("BENCHMARK_ARGUMENTS", json.dumps(sys.argv[1:]))))
 JOB = json.loads((FOLDER / "job.json").read_bytes())
 _accumulate = Trainer._gradient_accumulation
 _tokens: list[int] = []
@@ -43,7 +44,7 @@ def _write_config() -> Path:
     task = {"src_tgt": "en-de", "path_src": str(FOLDER / "source"), "path_tgt": str(FOLDER / "target")}
     task_options = {"enc_sharing_group": ["en"], "dec_sharing_group": ["de"], "transforms": []}
     config = {
-        "tasks": {"train": task | task_options},
+        "tasks": {"en-de": task | task_options},
         "src_vocab": {"en": str(FOLDER / "vocabulary")},
         "tgt_vocab": {"de": str(FOLDER / "vocabulary")},
         "save_model": str(FOLDER / "model"),
@@ -79,5 +80,5 @@ def _write_config() -> Path:
 
 
 if __name__ == "__main__":
-    sys.argv += ["--config", str(_write_config())]
+    sys.argv[1:] = ["--config", str(_write_config())]
     main()

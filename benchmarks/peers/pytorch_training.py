@@ -3,9 +3,7 @@ for padding."""
 
 import itertools
 import json
-import random
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -84,17 +82,15 @@ class Transformer(nn.Module):
         return functional.cross_entropy(logits.float(), target.flatten()[real], label_smoothing=0.1)
 
 
-def batches(pairs: list[list[list[int]]], tokens: int) -> Iterator[tuple[Ids, Ids]]:
-    """The whole corpus is sorted by length, which leaves the least padding."""
+def batches(pairs: list[list[list[int]]], tokens: int, count: int) -> list[list[Ids]]:
+    """PyTorch's best case. Sorting the whole corpus by length leaves the least padding, and every window repeats the
+    same batches, spread over all lengths, so that oneDNN builds no kernel for a new shape."""
     pairs = sorted(pairs, key=lambda pair: (max(map(len, pair)), len(pair[1]), len(pair[0])))
     ends = itertools.accumulate(len(target) for _, target in pairs)
     groups = itertools.groupby(zip(ends, pairs, strict=True), lambda each: each[0] // tokens)
-    ready = [
-        [padded([pair[side] for _, pair in members]) for side in (0, 1)] for members in (list(g) for _, g in groups)
-    ]
-    rng = random.Random(0)
-    while True:
-        yield from ((source, target) for source, target in rng.sample(ready, len(ready)))
+    ready = [[pair for _, pair in members] for _, members in groups]
+    chosen = (ready[int((number + 0.5) * len(ready) / count)] for number in range(count))
+    return [[padded([pair[side] for pair in batch]) for side in (0, 1)] for batch in chosen]
 
 
 def padded(sentences: list[list[int]]) -> Ids:
@@ -108,10 +104,10 @@ def main(folder: Path, dtype: str, mode: str, report: Path) -> None:
     model = Transformer(job)
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
     loss_of = torch.compile(model, dynamic=True) if mode == "compile" else model
-    stream = batches(pairs, job["target_tokens_per_step"])
+    window = batches(pairs, job["target_tokens_per_step"], job["window_steps"])
     while True:
         tokens = 0
-        for source, target in itertools.islice(stream, job["window_steps"]):
+        for source, target in window:
             real = target.flatten().nonzero()[:, 0]
             with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
                 loss = loss_of(source, target, real)
