@@ -27,6 +27,8 @@ def buckets(lengths: Sequence[int], batch_size: int, row_multiple: int) -> Itera
     batch_size = min(batch_size, SMALL_BATCH if len(lengths) <= SMALL_BATCH else max(64, bucket_length(len(lengths))))
     for length, members in by_length.items():
         size = max(1, batch_size * _FULL_BATCH_BUCKET // max(length, _FULL_BATCH_BUCKET))
+        if len(members) <= min(4 * SMALL_BATCH, len(lengths) / 16):  # A rare length would leave most rows empty.
+            size = min(size, SMALL_BATCH)
         yield Bucketed(members, -(-size // row_multiple) * row_multiple, length)
 
 

@@ -42,8 +42,15 @@ def _fused(kernel: Any, queries: Heads, keys: Heads, values: Heads, mask: Bool[A
     return mixed.swapaxes(1, 2).reshape(queries.shape)
 
 
+def _dot_products(queries: Heads, keys: Heads) -> Float[Array, "groups rows heads length keys"]:
+    """A CPU repacks a matmul's second operand each time. In decoding that should be the queries, not the cache."""
+    if backend.is_cpu() and 4 * queries.shape[-2] <= keys.shape[-2]:
+        return jax.lax.optimization_barrier(_einsum("grhkd,grhqd->grhkq", keys, queries)).swapaxes(-1, -2)
+    return _einsum("grhqd,grhkd->grhqk", queries, keys)
+
+
 def _forward(queries: Heads, keys: Heads, values: Heads, mask: Mask) -> tuple[Heads, tuple[Array, ...]]:
-    scores = _einsum("grhqd,grhkd->grhqk", queries, keys) * queries.shape[-1] ** -0.5
+    scores = _dot_products(queries, keys) * queries.shape[-1] ** -0.5
     # A finite floor keeps a row of padding, which may attend to nothing, free of NaN.
     scores = jnp.where(mask[:, :, None], scores, -1e9)
     weights = jnp.exp(scores - scores.max(-1, keepdims=True))
