@@ -14,7 +14,7 @@ from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
 from hiertx.model import sharding
 from hiertx.model.transformer import Transformer
-from hiertx.training.batches import group_shape
+from hiertx.training.batches import batch_shape
 from hiertx.training.dry_run import flops_per_token
 from hiertx.training.step import Batch, compile_step, initial_state, state_shapes
 
@@ -30,13 +30,13 @@ class SyntheticRun:
         self._routes = build_routes(config.model, self._codes, self._codes)
         self._mesh = sharding.make_mesh(config.mesh, config.model)
         model = Transformer(config.model, config.data.vocab_size, self._routes.block_counts, self._mesh)
-        shape, shapes = group_shape(config, self._mesh, config.data.max_length), state_shapes(model, config)
+        shape, shapes = batch_shape(config, self._mesh, config.data.max_length), state_shapes(model, config)
         start = time.perf_counter()
-        self._step = compile_step(model, config, shapes, shape.rows, shape.length)
+        self._step = compile_step(model, config, shapes, shape.padded)
         self.compile_seconds, self.block_counts = time.perf_counter() - start, model.block_counts
         self._state = initial_state(model, config, shapes)
         self._rng = np.random.default_rng(0)
-        self._ids = self._rng.integers(EOS + 1, model.vocab_size, (2, config.train.groups, *shape[1:]), np.int32)
+        self._ids = self._rng.integers(EOS + 1, model.vocab_size, (2, *shape.padded), np.int32)
         self._ids[..., _SENTENCE_TOKENS - 1 :: _SENTENCE_TOKENS] = EOS
         self.tokens = self._ids[0].size
         self.flops = self.tokens * flops_per_token(config.model, model.vocab_size, shape.length)
@@ -46,7 +46,8 @@ class SyntheticRun:
             pairs = self._rng.choice(self._codes, (self._ids.shape[1], 2)).tolist()
             paths = np.array([self._routes.path(Direction(*pair)) for pair in pairs], np.int32)
             source, target = (sharding.to_devices(side, self._mesh, "tokens") for side in self._ids)
-            batch = Batch(source, target, sharding.to_devices(paths, self._mesh, "replicated"))
+            per_group = (paths, np.ones(len(paths), np.float32))
+            batch = Batch(source, target, *(sharding.to_devices(each, self._mesh, "replicated") for each in per_group))
             self._state, outcome = self._step(self._state, batch, np.int32(number), np.float32(1e-4))
         jax.block_until_ready(self._state)
         assert outcome.finite

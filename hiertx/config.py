@@ -6,7 +6,7 @@ The best known recipe is in `configs/default.py`, and `docs/config.md` explains 
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,9 @@ class DataConfig:
     vocab_type: str = "bpe"
     vocab_sentences: int = 1_000_000
     max_length: int = 0
+    shares: str = "temperature"
     temperature: float = 5.0
+    partners: str = ""
     holdout_rows: int = 1000
 
 
@@ -49,6 +51,10 @@ class TrainConfig:
     steps: int = 4000
     batch_tokens: int = 2048
     groups: int = 4
+    sentences_per_direction: int = 0
+    low_resource: str = "none"
+    shared_first: float = 0.0
+    pull: float = 0.0
     accumulation: int = 1
     learning_rate: float = 0.003
     warmup_steps: int = 400
@@ -101,6 +107,8 @@ class Config:
             raise UserError(
                 f"model.width ({config.model.width}) must be even and a multiple of model.heads ({config.model.heads})."
             )
+        if config.train.pull * config.train.learning_rate > 1:
+            raise UserError("train.pull × train.learning_rate must be at most 1, or a block overshoots its siblings.")
         return config
 
 
@@ -122,14 +130,18 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def check_key(key: str) -> None:
-    known = Config().flat()
+def check_key(key: str, extra: Iterable[str] = ()) -> None:
+    known = [*Config().flat(), *extra]
+    if key.startswith("study.") and not extra:
+        raise UserError(f"The config has {key}, so it describes a study. Run it with hiertx study.")
     if key not in known:
         raise UserError(f"There is no config key {key}.{suggestion(key, known)}")
 
 
 _CHOICES = {
     "data.vocab_type": ("bpe", "unigram"),
+    "data.shares": ("temperature", "equal", "size"),
+    "train.low_resource": ("none", "downweight", "regularise"),
     "model.sharing": ("tree", "full"),
     "model.dtype": ("float32", "bfloat16", "auto"),
 }
@@ -141,6 +153,9 @@ _RANGES: dict[str, tuple[float, float]] = {
     "model.dropout": (0, 0.99),
     "train.steps": (0, 2**31 - 1),
     "train.learning_rate": (0, math.inf),
+    "train.sentences_per_direction": (0, 100_000),
+    "train.shared_first": (0, 1),
+    "train.pull": (0, math.inf),
     "train.cooldown": (0, 1),
     "train.momentum": (0, 0.9999),
     "train.label_smoothing": (0, 0.99),

@@ -9,10 +9,11 @@ from support import SHORT, assert_close, latest, lines_of, refusal, succeeds, tr
 import hiertx
 from hiertx.config import Config
 from hiertx.data.packing import pack
+from hiertx.data.recipes import Stream
 from hiertx.data.special_ids import EOS
 from hiertx.model.sharding import make_mesh
 from hiertx.model.transformer import Transformer
-from hiertx.training.batches import BatchSource, group_shape
+from hiertx.training.batches import BatchSource, batch_shape
 from hiertx.training.step import compile_step, initial_state, state_shapes
 
 # Six rows in a group, which most of these meshes have to pad.
@@ -29,8 +30,8 @@ BASE |= {"model.dropout": 0.3, "train.batch_tokens": 4 * 6 * 16, "mesh.data": 1}
 def build(settings, blocks=(3, 1)):
     config = Config().updated(BASE | settings)
     model = Transformer(config.model, 50, blocks, make_mesh(config.mesh, config.model))
-    shapes, shape = state_shapes(model, config), group_shape(config, model.mesh, 16)
-    return config, model, shapes, shape, compile_step(model, config, shapes, shape.padded_rows, 16)
+    shapes, shape = state_shapes(model, config), batch_shape(config, model.mesh, 16)
+    return config, model, shapes, shape, compile_step(model, config, shapes, shape.padded)
 
 
 def three_steps(settings):
@@ -39,7 +40,8 @@ def three_steps(settings):
     packed = [
         pack([[[*rng.integers(4, 50, n), EOS] for n in rng.integers(1, 9, 2)] for _ in range(40)], 16) for _ in range(3)
     ]
-    source = BatchSource(config, model.mesh, shape, packed, np.array([[0, 0], [1, 0], [2, 0]], np.int32))
+    streams = [Stream(code, code, 1 / 3, weight) for code, weight in zip("abc", (1, 0.5, 1), strict=True)]
+    source = BatchSource(config, model.mesh, streams, packed, np.array([[0, 0], [1, 0], [2, 0]], np.int32))
     state, losses = initial_state(model, config, shapes), []
     for number in (1, 2, 3):
         state, outcome = step(state, source.batch(number), np.int32(number), np.float32(0.01))

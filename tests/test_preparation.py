@@ -13,7 +13,7 @@ from hiertx.config import Config, Request
 from hiertx.data import prepare
 from hiertx.data.corpus import CorpusFolder
 from hiertx.data.packing import pack
-from hiertx.data.sampling import Sampler, permuted
+from hiertx.data.sampling import Sampler, permuted, temperature_shares
 from hiertx.data.special_ids import EOS, UNKNOWN
 from hiertx.data.splits import DirectionText
 from hiertx.data.vocabulary import learn_vocabulary
@@ -88,7 +88,7 @@ def test_the_computed_shuffle_is_a_permutation(size, seed):
 
 def test_directions_follow_the_temperature_and_rows_come_once_an_epoch():
     sizes = [3200, 100, 100, 800, 10]
-    sampler = Sampler(sizes, temperature=5, groups=4, rows=3, seed=1)
+    sampler = Sampler(sizes, temperature_shares(sizes, 5), groups=4, rows=3, seed=1)
     drawn = [[] for _ in sizes]
     for step in range(1, 513):
         for direction, rows in zip(*sampler.draw(step, range(3)), strict=True):
@@ -101,7 +101,7 @@ def test_directions_follow_the_temperature_and_rows_come_once_an_epoch():
 
 def test_a_batch_depends_only_on_seed_and_step_and_has_every_direction_that_fits():
     def sampler(seed):
-        return Sampler([5000, 50, 7], temperature=1, groups=4, rows=6, seed=seed)
+        return Sampler([5000, 50, 7], temperature_shares([5000, 50, 7], 1), groups=4, rows=6, seed=seed)
 
     used = sampler(0)
     assert all(set(used.draw(step, range(6))[0]) == {0, 1, 2} for step in range(1, 300))

@@ -46,7 +46,7 @@ def batch(groups):
     """Each group has a row of two sentences, a row of one, and a row of nothing but padding."""
     packed = np.stack([np.pad(pack(pairs, 11), ((0, 1), (0, 0), (0, 0))) for pairs in groups])
     assert packed.shape == (3, 3, 2, 11)
-    return Batch(packed[:, :, 0], packed[:, :, 1], ROUTES)
+    return Batch(packed[:, :, 0], packed[:, :, 1], ROUTES, np.ones(3, np.float32))
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +77,24 @@ def test_loss_and_gradients_match_the_plain_reference(parameters, groups, batch,
     )
     assert loss == pytest.approx(expected[0], rel=0.01) and found.dtype == np.float32
     assert 0 < np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)
+
+
+def test_weights_scale_each_groups_loss_and_gradient_but_not_the_token_count(state, batch):
+    def loss_and_gradients(weights):
+        def loss(parameters):
+            blocks = gather(MODEL, parameters, batch.routes)
+            return summed_loss(MODEL, blocks, batch.source, batch.target, 0.1, group_weights=weights)
+
+        return jax.value_and_grad(loss)(state.parameters)
+
+    weights, weighted = np.array([1, 0.2, 0.5], np.float32), jax.jit(loss_and_gradients)
+    expected = jax.tree.map(
+        lambda *each: np.tensordot(weights, np.stack(each), 1), *map(weighted, np.eye(3, dtype="f"))
+    )
+    assert_close(weighted(weights), expected, 1e-4)
+    assert_close(weighted(np.eye(3, dtype="f")[0])[1]["encoder_1"]["feed_forward"]["expand"]["kernel"][2], 0, 0)
+    _, outcome = STEP(state, batch._replace(weights=weights), 1, 0.01)
+    assert outcome.tokens == 45 and outcome.loss == pytest.approx(expected[0] / 45, rel=1e-5)
 
 
 def test_blocks_off_the_paths_keep_weights_moments_and_counts(state, batch):

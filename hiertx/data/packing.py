@@ -8,6 +8,7 @@ from jaxtyping import Int
 from hiertx.data.special_ids import PAD
 
 EncodedPair = tuple[Sequence[int], Sequence[int]]
+Packed = Int[np.ndarray, "rows 2 length"]
 _Size = tuple[int, int]
 
 _SHORT_QUANTILE = 0.05
@@ -47,7 +48,7 @@ class _Waiting:
         return best
 
 
-def pack(pairs: Sequence[EncodedPair], length: int) -> Int[np.ndarray, "rows 2 length"]:
+def pack(pairs: Sequence[EncodedPair], length: int) -> Packed:
     """Takes pairs in order while they leave room for a short one, then tops the row up with those that fill it best."""
     sizes = [(len(source), len(target)) for source, target in pairs]
     short = np.quantile(sizes, _SHORT_QUANTILE, axis=0).astype(int).tolist() if sizes else (0, 0)

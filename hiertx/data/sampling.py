@@ -33,18 +33,35 @@ def permuted(indices: Int[np.ndarray, " n"], size: int, key: Sequence[int]) -> I
     return result.astype(np.int64)
 
 
+def shuffled_epochs(places: Int[np.ndarray, " n"], size: int, key: Sequence[int]) -> Int[np.ndarray, " n"]:
+    """The items at `places` of an endless stream, which goes through `range(size)` in a new order each time."""
+    epochs, within = np.divmod(places, size)
+    chosen = np.empty(len(places), np.int64)
+    for epoch in np.unique(epochs):
+        chosen[epochs == epoch] = permuted(within[epochs == epoch], size, (*key, epoch))
+    return chosen
+
+
 class Sampler:
     """Steps come in cycles. Each cycle gives every direction a fixed number of groups, in a new order."""
 
-    def __init__(self, row_counts: Sequence[int], temperature: float, groups: int, rows: int, seed: int) -> None:
+    def __init__(
+        self,
+        row_counts: Sequence[int],
+        shares: Sequence[float],
+        groups: int,
+        rows: int,
+        seed: int,
+        reserve: bool = True,
+    ) -> None:
         self._row_counts, self._groups, self._rows, self._seed = row_counts, groups, rows, seed
         directions = len(row_counts)
         self._cycle_steps = -(-max(1024, 64 * directions) // groups)
-        # Where the directions fit, each has a group of its own in every step, and temperature deals out the rest.
-        self._reserved = directions if directions <= groups else 0
+        # Where the directions fit, each has a group of its own in every step, and the shares deal out the rest.
+        self._reserved = directions if reserve and directions <= groups else 0
         guaranteed = self._cycle_steps if self._reserved else 1
         total = self._cycle_steps * groups
-        wanted = np.maximum(temperature_shares(row_counts, temperature) * total - guaranteed, 0) + 1e-9
+        wanted = np.maximum(np.asarray(shares) * total - guaranteed, 0) + 1e-9
         bounds = np.rint(np.cumsum(wanted) / wanted.sum() * (total - guaranteed * directions)).astype(int)
         self._per_cycle = np.diff(bounds, prepend=0) + guaranteed
         self._cycle = functools.lru_cache(maxsize=2)(self._build_cycle)
@@ -73,9 +90,6 @@ class Sampler:
         directions, earlier = (table[within] for table in self._cycle(cycle))
         chosen = np.empty((self._groups, len(rows)), np.int64)
         for group, direction in enumerate(directions):
-            size = self._row_counts[direction]
-            epochs, places = np.divmod(earlier[group] * self._rows + np.arange(rows.start, rows.stop), size)
-            for epoch in np.unique(epochs):
-                inside = epochs == epoch
-                chosen[group, inside] = permuted(places[inside], size, (self._seed, 1 + direction, epoch))
+            places = earlier[group] * self._rows + np.arange(rows.start, rows.stop)
+            chosen[group] = shuffled_epochs(places, self._row_counts[direction], (self._seed, 1 + direction))
         return directions, chosen

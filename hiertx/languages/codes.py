@@ -90,6 +90,13 @@ def match(code: str, known: Iterable[str]) -> str | None:
     return None
 
 
+def match_direction(text: str, known: Iterable[Direction]) -> Direction | None:
+    """The member of `known` that a text such as `tur-de` names."""
+    known = list(known)
+    found = tuple(match(code, languages_of(known)) for code in text.split("-"))
+    return next((direction for direction in known if direction == found), None)
+
+
 def parse_directions(text: str) -> list[Direction]:
     """Reads `tr-de,az-de`. Each language keeps its first spelling."""
     spellings: dict[tuple[str, ...], str] = {}

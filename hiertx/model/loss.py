@@ -21,7 +21,8 @@ from hiertx.model.transformer import Transformer, last, run
 
 Table = Float[Array, "vocabulary width"]
 _Transposed = Float[Array, "width vocabulary"]  # the table's gradient so far
-_Group = tuple[Float[Array, "rows length width"], Int[Array, "rows length"]]  # hidden states and labels
+_Weights = Float[Array, "groups rows length"]
+_Group = tuple[Float[Array, "rows length width"], Int[Array, "rows length"], Float[Array, "rows length"]]
 _GroupResult = tuple[Float[Array, ""], Float[Array, "rows length width"]]  # the loss and its gradient
 
 
@@ -32,20 +33,22 @@ def summed_loss(
     target: Ids,
     smoothing: float = 0.0,
     dropout: Dropout = NO_DROPOUT,
+    group_weights: Float[Array, " groups"] | float = 1.0,
 ) -> Float[Array, ""]:
     """The loss in nats, summed over real target tokens."""
     hidden = last(run(for_groups(model, len(source)), gathered, source, target, dropout))
     table = gathered["embedding"]["table"][0]
-    return _cross_entropy(hidden, table, target, smoothing, matmul_dtype(model.config.dtype), model.mesh)
+    weights = (target != PAD) * jnp.asarray(group_weights, jnp.float32).reshape(-1, 1, 1)
+    return _cross_entropy(hidden, table, target, weights, smoothing, matmul_dtype(model.config.dtype), model.mesh)
 
 
 def _loss_and_gradients(
-    hidden: Tokens, table: Table, target: Ids, smoothing: float, dtype: str, mesh: Mesh | None
+    hidden: Tokens, table: Table, target: Ids, weights: _Weights, smoothing: float, dtype: str, mesh: Mesh | None
 ) -> tuple[Float[Array, ""], tuple[Tokens, Table]]:
     rounded_table = table.astype(dtype)
 
     def one_group(transposed: _Transposed, group: _Group) -> tuple[_Transposed, _GroupResult]:
-        x, labels = group[0].astype(dtype), group[1]
+        x, labels, weight = group[0].astype(dtype), group[1], group[2][..., None]
         logits = constrain(
             jnp.einsum("rlw,vw->rlv", x, rounded_table, preferred_element_type=jnp.float32), mesh, "logits"
         )
@@ -54,33 +57,32 @@ def _loss_and_gradients(
         total = exponentials.sum(-1, keepdims=True)
         # The smoothed label's share of the loss and gradients is linear, so it needs no pass over the logits.
         expected = (1 - smoothing) * table[labels] + smoothing * table.mean(0)
-        real = (labels != PAD)[..., None]
-        loss = jnp.where(real, jnp.log(total) + largest - (x * expected).sum(-1, keepdims=True), 0).sum()
-        weight = real / total
+        loss = (weight * (jnp.log(total) + largest - (x * expected).sum(-1, keepdims=True))).sum()
+        share = weight / total
         exponentials = exponentials.astype(dtype)
         mixed = jnp.einsum("rlv,vw->rlw", exponentials, rounded_table, preferred_element_type=jnp.float32)
-        transposed += summed_over_tokens((x * weight).astype(dtype), exponentials)
-        return transposed, (loss, mixed * weight - expected * real)
+        transposed += summed_over_tokens((x * share).astype(dtype), exponentials)
+        return transposed, (loss, mixed * share - expected * weight)
 
-    transposed, results = jax.lax.scan(one_group, jnp.zeros_like(table.T), (hidden, target))
+    transposed, results = jax.lax.scan(one_group, jnp.zeros_like(table.T), (hidden, target, weights))
     losses, hidden_gradient = results
-    real_hidden = hidden * (target != PAD)[..., None]
-    table_gradient = transposed.T.at[target].add(-(1 - smoothing) * real_hidden)
-    table_gradient -= smoothing / len(table) * real_hidden.sum((0, 1, 2))
+    weighted = hidden * weights[..., None]
+    table_gradient = transposed.T.at[target].add(-(1 - smoothing) * weighted)
+    table_gradient -= smoothing / len(table) * weighted.sum((0, 1, 2))
     return losses.sum(), (hidden_gradient, table_gradient)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5, 6))
 def _cross_entropy(
-    hidden: Tokens, table: Table, target: Ids, smoothing: float, dtype: str, mesh: Mesh | None
+    hidden: Tokens, table: Table, target: Ids, weights: _Weights, smoothing: float, dtype: str, mesh: Mesh | None
 ) -> Float[Array, ""]:
-    return _loss_and_gradients(hidden, table, target, smoothing, dtype, mesh)[0]
+    return _loss_and_gradients(hidden, table, target, weights, smoothing, dtype, mesh)[0]
 
 
 def _scale_gradients(
     smoothing: float, dtype: str, mesh: Mesh | None, gradients: tuple[Tokens, Table], scale: Float[Array, ""]
-) -> tuple[Tokens, Table, None]:
-    return gradients[0] * scale, gradients[1] * scale, None
+) -> tuple[Tokens, Table, None, None]:
+    return gradients[0] * scale, gradients[1] * scale, None, None
 
 
 _cross_entropy.defvjp(_loss_and_gradients, _scale_gradients)

@@ -4,12 +4,13 @@ import jax
 
 from hiertx.config import Config, ModelConfig
 from hiertx.data.prepare import ROW_LENGTHS
+from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.routing import build_routes
 from hiertx.model.blocks import count_parameters
 from hiertx.model.sharding import make_mesh
 from hiertx.model.transformer import Transformer
-from hiertx.training.batches import group_shape
+from hiertx.training.batches import batch_shape
 from hiertx.training.step import compile_step, state_shapes
 
 
@@ -25,6 +26,11 @@ def flops_per_token(config: ModelConfig, vocab_size: int, length: int) -> int:
 
 
 def dry_run(config: Config, virtual_devices: int | None) -> dict[str, str]:
+    if config.train.sentences_per_direction:
+        raise UserError(
+            "With train.sentences_per_direction a batch's shape depends on the corpus, which --dry_run does not read. "
+            "Set it to 0, and give the size in train.batch_tokens."
+        )
     if virtual_devices:
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", virtual_devices)
@@ -33,8 +39,8 @@ def dry_run(config: Config, virtual_devices: int | None) -> dict[str, str]:
     mesh = make_mesh(config.mesh, config.model)
     model = Transformer(config.model, config.data.vocab_size, routes.block_counts, mesh)
     shapes = state_shapes(model, config)
-    shape = group_shape(config, mesh, config.data.max_length or ROW_LENGTHS[0])
-    memory = compile_step(model, config, shapes, shape.padded_rows, shape.length).memory_analysis()
+    shape = batch_shape(config, mesh, config.data.max_length or ROW_LENGTHS[0])
+    memory = compile_step(model, config, shapes, shape.padded).memory_analysis()
     assert memory is not None
     tokens = config.train.groups * shape.padded_rows * shape.length
     one_path = count_parameters(

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,12 +12,15 @@ import jax
 import numpy as np
 
 from hiertx.config import Request
+from hiertx.data.packing import Packed
+from hiertx.data.recipes import build_streams
 from hiertx.errors import RunError, Stopped
 from hiertx.evaluation.scores import evenly_spaced
+from hiertx.languages.codes import Direction
 from hiertx.model import sharding
 from hiertx.model.blocks import count_parameters
-from hiertx.training import hosts, lock, schedule
-from hiertx.training.batches import BatchSource, group_shape
+from hiertx.training import branching, hosts, lock, schedule
+from hiertx.training.batches import BatchSource
 from hiertx.training.checkpoints import Checkpoints
 from hiertx.training.reporter import Reporter
 from hiertx.training.restore import model_of, restore, translator_of
@@ -31,13 +35,14 @@ from hiertx.workdir import Workdir
 log = logging.getLogger(__name__)
 
 
-def train(workdir: Workdir, request: Request) -> Progress:
+def train(workdir: Workdir, request: Request, once_prepared: Callable[[], None] = lambda: None) -> Progress:
     """Prepares the workdir if it is new, and trains from its latest checkpoint to the end."""
     with contextlib.ExitStack() as stack:
 
         def claim() -> None:
             stack.enter_context(lock.exclusive(workdir))
             set_up(workdir, request)
+            once_prepared()
 
         hosts.on_leader(claim)
         run = Run(workdir)
@@ -58,6 +63,7 @@ class Run:
         self.shapes = state_shapes(self.model, self.config)
         self.checkpoints = Checkpoints(workdir)
         self.state, self.progress = self.checkpoints.resume(self.shapes) or self._start()
+        self._copy_first_blocks = branching.copying_first_blocks(self.shapes)
         self.reporter: Reporter | None = None
         self._unread: list[Outcome] = []
 
@@ -68,7 +74,7 @@ class Run:
     def _start(self) -> tuple[State, Progress]:
         state = initial_state(self.model, self.config, self.shapes)
         if not self.config.train.init_from:
-            return state, Progress()
+            return state, Progress(sharing=self.config.train.shared_first > 0 and max(self.model.block_counts) > 1)
         parent = Workdir.open(self.config.train.init_from)
         translator, step = restore(parent, self.mesh)
         log.info("Starting from step %d of %s", step, parent.root)
@@ -84,17 +90,30 @@ class Run:
         )
 
     def _batch_source(self) -> BatchSource:
-        corpus, routes, directions = self.workdir.corpus(), self.workdir.routes(), directions_of(self.workdir)
-        shape = group_shape(self.config, self.mesh, corpus["row_length"])
-        if shape.padded_rows > shape.rows:
+        corpus, routes = self.workdir.corpus(), self.workdir.routes()
+        reports = {each: corpus["directions"][str(each)] for each in directions_of(self.workdir)}
+        unit = "pairs" if self.config.train.sentences_per_direction else "rows"
+        pairs, units = ({each: report[key] for each, report in reports.items()} for key in ("pairs", unit))
+        streams = build_streams(self.config, pairs, units, routes)
+        for each in streams:
+            if each.weight != 1:
+                log.info("The route of %s learns from %s with a weight of %.3f", each.route, each.data, each.weight)
+        packed, paths = [self._packed[each.data] for each in streams], [routes.path(each.route) for each in streams]
+        source = BatchSource(self.config, self.mesh, streams, packed, np.array(paths, np.int32))
+        if source.shape.padded_rows > source.shape.rows and unit == "rows":
             log.warning(
                 "Each group's %d rows are padded to %d to fit the mesh. train.batch_tokens=%d would fill them.",
-                shape.rows, shape.padded_rows, shape.padded_rows * shape.length * self.config.train.groups,
+                source.shape.rows, source.shape.padded_rows, math.prod(source.shape.padded),
             )  # fmt: skip
-        packed = [self.workdir.rows(each, corpus["directions"][str(each)]["rows"], shape.length) for each in directions]
-        return BatchSource(
-            self.config, self.mesh, shape, packed, np.array([routes.path(each) for each in directions], np.int32)
-        )
+        return source
+
+    @functools.cached_property
+    def _packed(self) -> dict[Direction, Packed]:
+        corpus = self.workdir.corpus()
+        return {
+            each: self.workdir.rows(each, corpus["directions"][str(each)]["rows"], corpus["row_length"])
+            for each in directions_of(self.workdir)
+        }
 
     def train(self, stack: contextlib.ExitStack) -> None:
         progress, source = self.progress, self._batch_source()
@@ -103,19 +122,29 @@ class Run:
             f"{count_parameters(self.shapes.parameters):,}", self.mesh.size, jax.default_backend(),
             f"resuming from step {progress.step}" if progress.step else "compiling the step",
         )  # fmt: skip
-        step = compile_step(self.model, self.config, self.shapes, source.shape.padded_rows, source.shape.length)
-        batches = stack.enter_context(contextlib.closing(source.prefetched(progress.step + 1)))
+        compiled = functools.cache(functools.partial(compile_step, self.model, self.config, self.shapes))
+        compiled(source.shape.padded)
+        first_blocks = np.zeros((source.shape.groups, len(self.model.block_counts)), np.int32)
+        shared_routes = sharding.to_devices(first_blocks, self.mesh, "replicated")
+        batches = stack.enter_context(contextlib.closing(source.prefetched(progress.scheduled_step + 1)))
         signal_received = stack.enter_context(stop_requests())
         if hosts.is_leader():
             self.reporter = stack.enter_context(contextlib.closing(Reporter(self.workdir, progress.step)))
         while not self.finished:
+            if branching.is_due(self.config.train, progress):
+                log.info("Branching into the tree after step %d", progress.step)
+                self.state, progress.sharing = self._copy_first_blocks(self.state), False
             progress.step += 1
             rate = schedule.learning_rate(self.config.train, progress, progress.step)
             asked = time.perf_counter()
             batch = next(batches)
+            received = time.perf_counter()
+            step = compiled(batch.source.shape)
             if self.reporter:
-                self.reporter.count_wait(time.perf_counter() - asked)
-            self.state, outcome = step(self.state, batch, np.int32(progress.step), np.float32(rate))
+                self.reporter.count_delays(waiting=received - asked, compiling=time.perf_counter() - received)
+            if progress.sharing:
+                batch = batch._replace(routes=shared_routes)
+            self.state, outcome = step(self.state, batch, np.int32(progress.scheduled_step), np.float32(rate))
             # Outcomes are read one step late, so the devices always have the next step queued.
             self._read_outcomes()
             self._unread.append(outcome)
@@ -167,7 +196,8 @@ class Run:
             direction: evenly_spaced(self.workdir.pairs("dev", direction), config.validation_sentences)
             for direction in directions_of(self.workdir)
         }
-        dev = validate(translator_of(self.workdir, self.mesh, self.state.parameters), sets)
+        self._fill_unused_blocks()
+        dev = validate(translator_of(self.workdir, self.mesh, self.state.parameters), sets, self._packed)
         progress.record_validation(dev["bleu"], dev["loss"], config.patience)
         each = ", ".join(f"{name} {scores['bleu']:.1f}" for name, scores in dev["directions"].items())
         log.info("step %d: dev loss %.3f, BLEU %.2f (%s)", progress.step, dev["loss"], dev["bleu"], each)
@@ -175,7 +205,13 @@ class Run:
             log.info("Dev BLEU has stalled; training ends at step %d", schedule.last_step(config, progress))
         return dev
 
+    def _fill_unused_blocks(self) -> None:
+        """Before the branching, this makes the tree's routes compute what the shared route does."""
+        if self.progress.sharing:
+            self.state = self._copy_first_blocks(self.state)
+
     def save(self) -> None:
+        self._fill_unused_blocks()
         if self.reporter:
             self.reporter.metrics.publish()
         self.checkpoints.save(self.state, self.progress, self.config.train.keep_checkpoints)

@@ -25,6 +25,23 @@ def initial_moments(config: TrainConfig, parameters: Parameters) -> Moments:
     return {name: jax.vmap(_adafactor(config, 0.0).init)(stack) for name, stack in parameters.items()}
 
 
+def _parents(model: Transformer, routes: Int[Array, "groups layers"], column: int) -> Int[Array, " groups"]:
+    """Each group's block in the next layer toward the root of its side's tree."""
+    top = model.config.encoder_layers - 1
+    if column in (top, top + 1):
+        return jnp.zeros_like(routes[:, 0])
+    return routes[:, column + 1 if column < top else column - 1]
+
+
+def _pulled(blocks: PyTree, parents: Int[Array, " blocks"], share: Float[Array, ""]) -> PyTree:
+    """Moves each block `share` of the way to the mean of those with the same parent."""
+    siblings = parents[:, None] == parents
+    mixing = siblings / siblings.sum(1, keepdims=True)
+    return jax.tree.map(
+        lambda each: each + share * (jnp.tensordot(mixing, each, 1, precision="highest") - each), blocks
+    )
+
+
 def apply_gradients(
     model: Transformer,
     config: TrainConfig,
@@ -46,12 +63,16 @@ def apply_gradients(
     def update_shared(stack: PyTree, gradient: PyTree) -> PyTree:
         return jax.tree.map(lambda new, old: jnp.where(accept, new, old), update(stack, gradient), stack)
 
-    def update_routed(stack: PyTree, gradient: PyTree, route: Int[Array, " groups"], count: int) -> PyTree:
+    def update_routed(stack: PyTree, gradient: PyTree, column: int) -> PyTree:
+        route, count = routes[:, column], model.block_counts[column]
         # Spare slots point past the stack, so the scatter drops them.
         slots = min(len(route), count)
         touched, slot_of_group = jnp.unique(route, return_inverse=True, size=slots, fill_value=count)
         summed = jax.tree.map(lambda each: jax.ops.segment_sum(each, slot_of_group, slots), gradient)
         updated = update(take(stack, touched), summed)
+        if config.pull:
+            parents = jnp.full(slots, -1).at[slot_of_group].set(_parents(model, routes, column))
+            updated = (_pulled(updated[0], parents, learning_rate * config.pull), updated[1])
         written = jnp.where(accept, touched, count)
         return jax.tree.map(lambda old, new: old.at[written].set(new, mode="drop"), stack, updated)
 
@@ -59,9 +80,6 @@ def apply_gradients(
     new_parameters, new_moments = {}, {}
     for name, gradient in gradients.items():
         stack = (parameters[name], moments[name])
-        if name in columns:
-            stack = update_routed(stack, gradient, routes[:, columns[name]], model.block_counts[columns[name]])
-        else:
-            stack = update_shared(stack, gradient)
+        stack = update_routed(stack, gradient, columns[name]) if name in columns else update_shared(stack, gradient)
         new_parameters[name], new_moments[name] = stack
     return new_parameters, new_moments

@@ -40,8 +40,9 @@ class Reporter:
         """Keeps compiling, validating and saving out of the speed."""
         self._started, self._waited = time.perf_counter(), 0.0
 
-    def count_wait(self, seconds: float) -> None:
-        self._waited += seconds
+    def count_delays(self, waiting: float, compiling: float) -> None:
+        self._waited += waiting
+        self._started += compiling
 
     def count(self, loss: float, tokens: int, finite: bool) -> None:
         self._tokens += tokens

@@ -13,6 +13,8 @@ class Progress:
     step: int = 0
     # Steps that the run in `train.init_from` took, when its schedule is continued.
     schedule_offset: int = 0
+    # In the phase of `train.shared_first`.
+    sharing: bool = False
     best_step: int | None = None
     best_bleu: float = 0.0
     best_loss: float = 0.0
@@ -20,6 +22,11 @@ class Progress:
     stalled_at: int | None = None
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
+
+    @property
+    def scheduled_step(self) -> int:
+        """It chooses the batch and the dropout too, so a continued run does not repeat its parent's."""
+        return self.step + self.schedule_offset
 
     def record_validation(self, bleu: float, loss: float, patience: int) -> None:
         """Loss breaks ties, since BLEU stays at zero for a while."""

@@ -6,6 +6,7 @@ from typing import Any
 from hiertx.config import Config, Request
 from hiertx.data.fingerprint import check_unchanged
 from hiertx.data.prepare import prepare
+from hiertx.data.recipes import find_partners, named_partners
 from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
@@ -85,10 +86,12 @@ def _create(workdir: Workdir, request: Request) -> None:
     routes = build_routes(
         config.model, sources + [each.source for each in directions], targets + [each.target for each in directions]
     )
+    named_partners(config.data.partners, directions)
     workdir.claim(request.file_values)
     report, piece_counts = prepare(
         workdir, config, directions, routes.languages, parent.vocabulary() if parent else None
     )
+    find_partners({each: report["directions"][str(each)]["pairs"] for each in directions}, routes, config.data.partners)
     report["inherited_pairs"] = {str(each): size for each, size in corpus_sizes(parent).items()} if parent else {}
     if parent:
         for code, counts in zip(known, parent.piece_counts(), strict=True):

@@ -27,10 +27,11 @@ class Batch(NamedTuple):
     source: Ids
     target: Ids
     routes: Int[Array, "groups layers"]
+    weights: Float[Array, " groups"]
 
 
 class Outcome(NamedTuple):
-    loss: Float[Array, ""]  # per target token
+    loss: Float[Array, ""]  # weighted, over the unweighted count of target tokens
     tokens: Int[Array, ""]
     finite: Bool[Array, ""]
 
@@ -47,9 +48,8 @@ def train_step(
 
     def mean_loss(blocks: Parameters, source: Ids, target: Ids, bits: Ids) -> Float[Array, ""]:
         dropout = Dropout(bits, config.model.dropout)
-        return summed_loss(model, blocks, source, target, config.train.label_smoothing, dropout) / jnp.maximum(
-            tokens, 1
-        )
+        summed = summed_loss(model, blocks, source, target, config.train.label_smoothing, dropout, batch.weights)
+        return summed / jnp.maximum(tokens, 1)
 
     differentiate = functools.partial(jax.value_and_grad(mean_loss), gathered)
     loss, gradients = _accumulated(differentiate, config.train.accumulation, batch.source, batch.target, bits)
@@ -89,15 +89,16 @@ def initial_state(model: Transformer, config: Config, shapes: State) -> State:
     return jax.jit(lambda: _fresh_state(model, config), out_shardings=shardings_of(shapes))()
 
 
-def compile_step(model: Transformer, config: Config, shapes: State, rows: int, length: int) -> jax.stages.Compiled:
+def compile_step(model: Transformer, config: Config, shapes: State, shape: tuple[int, ...]) -> jax.stages.Compiled:
     """Compiles from shapes alone. The result cannot compile again: it refuses any other shape."""
     assert model.mesh is not None
     everywhere = sharding.named(model.mesh, "replicated")
-    groups = config.train.groups
-    ids: Any = jax.ShapeDtypeStruct((groups, rows, length), jnp.int32, sharding=sharding.named(model.mesh, "tokens"))
+    groups = shape[0]
+    ids: Any = jax.ShapeDtypeStruct(shape, jnp.int32, sharding=sharding.named(model.mesh, "tokens"))
     routes: Any = jax.ShapeDtypeStruct((groups, len(model.block_counts)), jnp.int32, sharding=everywhere)
+    weights: Any = jax.ShapeDtypeStruct((groups,), jnp.float32, sharding=everywhere)
     step, rate = (jax.ShapeDtypeStruct((), dtype, sharding=everywhere) for dtype in (jnp.int32, jnp.float32))
     jitted = jax.jit(
         train_step, static_argnums=(0, 1), donate_argnums=2, out_shardings=(shardings_of(shapes), everywhere)
     )
-    return jitted.lower(model, config, shapes, Batch(ids, ids, routes), step, rate).compile()
+    return jitted.lower(model, config, shapes, Batch(ids, ids, routes, weights), step, rate).compile()

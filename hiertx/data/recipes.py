@@ -1,0 +1,84 @@
+"""How Khusainova et al. (2021) balance large and small directions: sections 4.2 and 4.3.2."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hiertx.config import Config
+from hiertx.data.sampling import temperature_shares
+from hiertx.errors import UserError
+from hiertx.languages import codes
+from hiertx.languages.codes import Direction
+from hiertx.languages.routing import Routes
+
+_TEMPERATURES = {"equal": float("inf"), "size": 1.0}
+
+
+class Stream(NamedTuple):
+    """The text of `data` goes through the blocks of `route`."""
+
+    route: Direction
+    data: Direction
+    share: float
+    weight: float = 1.0
+
+
+def find_partners(sizes: Mapping[Direction, int], routes: Routes, named: str = "") -> dict[Direction, Direction]:
+    """Each low-resource direction, with the closest high-resource one. Low is under half the size of the largest."""
+    if named:
+        partners = named_partners(named, list(sizes))
+        for low, high in partners.items():
+            if sizes[low] > sizes[high]:
+                raise UserError(
+                    f"data.partners calls {low} low-resource, but it has {sizes[low]:,} pairs and its partner {high} "
+                    f"has {sizes[high]:,}. Name the smaller direction first."
+                )
+        return partners
+    highs = [each for each, size in sizes.items() if 2 * size >= max(sizes.values())]
+
+    def closeness(low: Direction, high: Direction) -> tuple[int, int, int]:
+        blocks = sum(a == b for a, b in zip(routes.path(low), routes.path(high), strict=True))
+        return blocks, sum(map(_kinship, low, high)), sizes[high]
+
+    return {low: max(highs, key=lambda high: closeness(low, high)) for low in sizes if low not in highs}
+
+
+def _kinship(first: str, second: str) -> int:
+    """Settles what the blocks leave open, as under full sharing. One language outweighs any two relatives."""
+    if first == second:
+        return 1000
+    return len(os.path.commonprefix([known.lineage if (known := codes.lookup(c)) else () for c in (first, second)]))
+
+
+def named_partners(text: str, directions: list[Direction]) -> dict[Direction, Direction]:
+    """Reads `az-de:tr-de,de-pl:en-pl`."""
+    partners: dict[Direction, Direction] = {}
+    for item in filter(None, (item.strip() for item in text.split(","))):
+        pair = [codes.match_direction(name.strip(), directions) for name in item.split(":")]
+        if len(pair) != 2 or pair[0] is None or pair[1] is None or pair[0] in partners:
+            raise UserError(
+                f"data.partners has {item[:80]!r}. Write LOW:HIGH, as in az-de:tr-de, once for each low-resource "
+                f"direction. The directions are {', '.join(map(str, directions))}."
+            )
+        partners[pair[0]] = pair[1]
+    if both := partners.keys() & partners.values():
+        raise UserError(f"data.partners names {min(both)} as both low- and high-resource. Choose one.")
+    return partners
+
+
+def build_streams(
+    config: Config, pairs: Mapping[Direction, int], units: Mapping[Direction, int], routes: Routes
+) -> list[Stream]:
+    """`units` is each direction's size in what a batch is drawn from: packed rows, or pairs."""
+    recipe = config.train.low_resource
+    partners = {} if recipe == "none" else find_partners(pairs, routes, config.data.partners)
+    ratios = {low: pairs[low] / pairs[high] for low, high in partners.items()}
+    if recipe == "regularise":
+        # Shares by size show every direction once an epoch. Borrowed text fills a small route up to its partner's size.
+        own = [Stream(each, each, size) for each, size in units.items()]
+        borrowed = [Stream(low, high, units[high] - units[low], ratios[low]) for low, high in partners.items()]
+        streams = own + [each for each in borrowed if each.share > 0]
+        total = sum(each.share for each in streams)
+        return [each._replace(share=each.share / total) for each in streams]
+    shares = temperature_shares(list(units.values()), _TEMPERATURES.get(config.data.shares, config.data.temperature))
+    return [Stream(each, each, share, ratios.get(each, 1.0)) for each, share in zip(units, shares, strict=True)]

@@ -1,0 +1,78 @@
+"""Batches that hold a set number of sentences from every direction, as in Khusainova et al. (2021), section 4.2."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from hiertx.data.packing import EncodedPair, Packed, pack
+from hiertx.data.sampling import shuffled_epochs
+from hiertx.data.special_ids import EOS, PAD
+
+_SIZING_STEPS = 100
+_GROWTH = 1.25
+_ROWS_AT_A_TIME = 50_000
+
+
+class Sentences:
+    """The pairs inside packed rows, by number."""
+
+    def __init__(self, packed: Packed) -> None:
+        self._packed = np.asarray(packed)
+        parts = (packed[start : start + _ROWS_AT_A_TIME, 1] for start in range(0, len(packed), _ROWS_AT_A_TIME))
+        self._before = np.concatenate([[0], *((part == EOS).sum(-1) for part in parts)]).cumsum()
+        self.count = int(self._before[-1])
+
+    def take(self, numbers: Int[np.ndarray, " n"]) -> list[EncodedPair]:
+        rows = np.searchsorted(self._before, numbers, side="right") - 1
+        ids = self._packed[rows]
+        ends = ids == EOS
+        inside = ends.cumsum(-1) - ends == (numbers - self._before[rows])[:, None, None]
+        return [(row[0][mask[0]].tolist(), row[1][mask[1]].tolist()) for row, mask in zip(ids, inside, strict=True)]
+
+
+class SentenceSampler:
+    """Each step's sentences are packed anew, and each stream takes as many groups as its rows need.
+
+    The shape holds every one of the first steps. A rare later step that needs more rows gets a larger shape, so no
+    sentence is ever left out.
+    """
+
+    def __init__(self, packed: Sequence[Packed], shares: Sequence[float], total: int, seed: int) -> None:
+        self._sentences, self._seed, self._length = [Sentences(rows) for rows in packed], seed, packed[0].shape[-1]
+        self._quotas = [max(1.0, round(share * total, 6)) for share in shares]
+        needs = [list(map(len, self._rows(step))) for step in range(1, _SIZING_STEPS + 1)]
+        choices = range(len(packed), 2 * len(packed) + 3)
+        shapes = [(groups, max(_fewest_rows(need, groups) for need in needs)) for groups in choices]
+        self.groups, self.rows = min(shapes, key=math.prod)
+
+    def _rows(self, step: int) -> list[Packed]:
+        drawn = []
+        for stream, (sentences, quota) in enumerate(zip(self._sentences, self._quotas, strict=True)):
+            places = np.arange(int((step - 1) * quota), int(step * quota))
+            chosen = shuffled_epochs(places, sentences.count, (self._seed, 1 + stream))
+            drawn.append(pack(sentences.take(chosen), self._length))
+        return drawn
+
+    def draw(self, step: int) -> tuple[Int[np.ndarray, " groups"], Int[np.ndarray, "2 groups rows length"]]:
+        """Each group's stream, and the ids. Steps count from 1."""
+        drawn, rows = self._rows(step), self.rows
+        while rows < _fewest_rows(list(map(len, drawn)), self.groups):
+            rows = math.ceil(rows * _GROWTH)
+        parts = [
+            (stream, each[at : at + rows]) for stream, each in enumerate(drawn) for at in range(0, len(each), rows)
+        ]
+        # A spare group is all padding. It repeats a route, so it touches no further block.
+        streams = np.zeros(self.groups, np.int64)
+        ids = np.full((2, self.groups, rows, self._length), PAD, np.int32)
+        for group, (stream, part) in enumerate(parts):
+            streams[group], ids[:, group, : len(part)] = stream, part.swapaxes(0, 1)
+        return streams, ids
+
+
+def _fewest_rows(needs: Sequence[int], groups: int) -> int:
+    rows = -(-sum(needs) // groups)
+    while sum(-(-need // rows) for need in needs) > groups:
+        rows += 1
+    return rows
