@@ -1,6 +1,7 @@
 """Scores a workdir's model on a split."""
 
 import logging
+from dataclasses import dataclass
 from typing import Any
 
 from hiertx.data.corpus import CorpusFolder
@@ -8,7 +9,7 @@ from hiertx.data.text import Pair
 from hiertx.decoding.translator import SearchOptions
 from hiertx.errors import UserError
 from hiertx.evaluation.off_target import LanguageGuesser
-from hiertx.evaluation.scores import evaluate
+from hiertx.evaluation.scores import score_outputs, translated
 from hiertx.languages.codes import Direction
 from hiertx.training.restore import inference_mesh, restore
 from hiertx.training.setup import corpus_sizes, directions_of
@@ -17,14 +18,30 @@ from hiertx.workdir import Workdir
 log = logging.getLogger(__name__)
 
 
-def evaluate_workdir(
+@dataclass(frozen=True)
+class Outputs:
+    sets: dict[Direction, list[Pair]]
+    hypotheses: dict[Direction, list[str]]
+    guesser: LanguageGuesser
+    split: str
+    step: int
+    options: SearchOptions
+
+    def scores(self) -> dict[str, Any]:
+        search = {"beam": self.options.beam, "length_penalty": self.options.length_penalty}
+        return (
+            score_outputs(self.hypotheses, self.sets, self.guesser) | {"split": self.split, "step": self.step} | search
+        )
+
+
+def translate_split(
     workdir: Workdir, split: str, options: SearchOptions, step: int | None = None, data: str | None = None
-) -> dict[str, Any]:
+) -> Outputs:
     sets = _sets(workdir, "dev" if split == "valid" else split, data)
     translator, step = restore(workdir, inference_mesh(workdir), step)
     guesser = LanguageGuesser(translator.vocabulary, translator.routes.languages, workdir.piece_counts())
-    settings = {"split": split, "step": step, "beam": options.beam, "length_penalty": options.length_penalty}
-    return evaluate(translator, guesser, sets, options) | settings
+    log.info("Translating %s sentences", f"{sum(map(len, sets.values())):,}")
+    return Outputs(sets, translated(translator, sets, options), guesser, split, step, options)
 
 
 def _sets(workdir: Workdir, split: str, data: str | None) -> dict[Direction, list[Pair]]:

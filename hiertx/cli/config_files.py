@@ -1,7 +1,7 @@
 """Reads `--config=FILE[:variant]` and `--config.a.b=V` with `ml_collections.config_flags`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,12 @@ def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
-def read_request(config_flag: str | None, override_flags: Sequence[str]) -> Request:
+def read_request(
+    config_flag: str | None, override_flags: Sequence[str], study: Mapping[str, Any] | None = None
+) -> Request:
+    """`study` holds the keys of that section that flags may set, with their defaults."""
     file_values = _read_file(config_flag) if config_flag else {}
-    return Request(file_values, _read_overrides(override_flags))
+    return Request(file_values, _read_overrides(override_flags, {"study": study} if study else {}))
 
 
 def _read_file(config_flag: str) -> dict[str, Any]:
@@ -42,14 +45,14 @@ def _read_file(config_flag: str) -> dict[str, Any]:
         raise UserError(f"Cannot load the config {config_flag}: {cause[0]}") from error
 
 
-def _read_overrides(override_flags: Sequence[str]) -> dict[str, Any]:
+def _read_overrides(override_flags: Sequence[str], extra: dict[str, Any]) -> dict[str, Any]:
     keys = [flag.removeprefix("--config.").partition("=")[0] for flag in override_flags if flag.startswith("--config.")]
     for key in keys:
-        check_key(key)
+        check_key(key, flatten(extra))
     argv = ["hiertx", *override_flags]
     values = flags.FlagValues()
     config_flags.DEFINE_config_dict(
-        "config", ConfigDict(dataclasses.asdict(Config())), flag_values=values, sys_argv=argv
+        "config", ConfigDict(dataclasses.asdict(Config()) | extra), flag_values=values, sys_argv=argv
     )
     try:
         _, *stray = values(argv)

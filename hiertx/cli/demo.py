@@ -1,17 +1,12 @@
 import argparse
 import logging
 
-from hiertx.analysis.analyze import Options, analyze_workdir, write_findings
 from hiertx.cli import runtime
 from hiertx.cli.config_files import read_request, shipped_configs
-from hiertx.cli.evaluate import print_scores
-from hiertx.cli.tree import print_routes
-from hiertx.decoding.translator import SearchOptions
+from hiertx.cli.loop import run_loop
 from hiertx.demo.corpus import write_corpus
-from hiertx.scoring import evaluate_workdir
 from hiertx.terminal import print_table
 from hiertx.trained import load
-from hiertx.training.loop import train
 from hiertx.training.setup import directions_of
 from hiertx.workdir import Workdir
 
@@ -32,16 +27,14 @@ def run(arguments: argparse.Namespace) -> None:
     if not workdir.is_prepared():
         write_corpus(corpus, _ROWS)
     steps = [f"--config.train.steps={arguments.steps}"] if arguments.steps else []
-    train(workdir, read_request(str(shipped_configs()["demo"]), [f"--config.data.dir={corpus}", *steps]))
+    request = read_request(str(shipped_configs()["demo"]), [f"--config.data.dir={corpus}", *steps])
+    run_loop(workdir, request, multiway=None, beam=1)
 
-    print_routes(workdir.routes(), workdir.config())
+    print("\nThe branched model translates:")
     model = load(workdir.root)
     examples = []
     for number, direction in enumerate(directions_of(workdir)):
         source, reference = workdir.pairs("test", direction)[number]
         examples.append([str(direction), source, *model.translate([source], *direction, beam=1), reference])
     print_table(["direction", "source", "translation", "reference"], examples)
-    print()
-    print_scores(evaluate_workdir(workdir, "test", SearchOptions(beam=1)))
-    report = write_findings(analyze_workdir(workdir, Options(subsamples=10)), workdir.root / "analysis")
-    print(f"\n{_TOY_DOMAIN}\nWhat the model learned: {report}")
+    print(f"\n{_TOY_DOMAIN}")

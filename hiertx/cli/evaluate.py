@@ -4,7 +4,7 @@ from typing import Any
 
 from hiertx.cli import runtime
 from hiertx.decoding.translator import SearchOptions
-from hiertx.scoring import evaluate_workdir
+from hiertx.scoring import translate_split
 from hiertx.terminal import print_table
 from hiertx.workdir import Workdir
 
@@ -12,7 +12,8 @@ from hiertx.workdir import Workdir
 def run(arguments: argparse.Namespace) -> None:
     runtime.configure()
     options = SearchOptions(arguments.beam or SearchOptions.beam, arguments.length_penalty, arguments.batch_size)
-    scores = evaluate_workdir(Workdir.open(arguments.workdir), arguments.split, options, arguments.step, arguments.data)
+    outputs = translate_split(Workdir.open(arguments.workdir), arguments.split, options, arguments.step, arguments.data)
+    scores = outputs.scores()
     if arguments.json:
         print(json.dumps(scores, indent=1))
     else:

@@ -21,9 +21,19 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _add_config(parser: argparse.ArgumentParser) -> None:
+def _job(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise argparse.ArgumentTypeError(f"must be K/N with K from 0 to N-1, as in 0/4, not {text!r}")
+    return int(index), int(count)
+
+
+def _add_config(parser: argparse.ArgumentParser, required: bool = False) -> None:
     parser.add_argument(
-        "--config", metavar="FILE[:variant]", help="a config file, or the name of a shipped one, such as default"
+        "--config",
+        required=required,
+        metavar="FILE[:variant]",
+        help="a config file, or the name of a shipped one, such as default",
     )
     parser.epilog = "Set any config key with --config.KEY=VALUE, as in --config.train.steps=500."
     parser.set_defaults(takes_overrides=True)
@@ -53,7 +63,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
-    demo = command("demo", "train, translate and analyse a toy corpus, offline")
+    demo = command("demo", "the whole loop on a toy corpus, offline")
     demo.add_argument("--workdir", required=True, metavar="DIR")
     demo.add_argument("--steps", type=_positive, help="training steps (default: those of configs/demo.py)")
 
@@ -110,6 +120,20 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     )
     robustness.add_argument("--bleu_sentences", type=_positive, default=500, help="per direction (default: 500)")
     _add_measure(robustness)
+
+    study = command("study", "train and compare systems over seeds; run it again to go on")
+    _add_config(study, required=True)
+    study.add_argument("--workdir", required=True, metavar="DIR")
+    study.add_argument("--out", metavar="DIR", help="for tables, figures and the report (default: WORKDIR/results)")
+    study.add_argument("--job", type=_job, metavar="K/N", help="do only part K of N, counting from 0")
+    idle = study.add_mutually_exclusive_group()
+    idle.add_argument("--dry_run", action="store_true", help="list the runs, and which of them are scored")
+    idle.add_argument("--report_only", action="store_true", help="train nothing; report the runs that are scored")
+
+    loop = command("loop", "train shared, derive trees, branch along them, and compare with full sharing")
+    _add_config(loop, required=True)
+    loop.add_argument("--workdir", required=True, metavar="DIR")
+    loop.add_argument("--multiway", metavar="PREFIX", help="aligned files PREFIX.LANGUAGE (default: the dev sets)")
 
     tree = command("tree", "draw a language tree, and the blocks that each language uses")
     tree.add_argument("languages", nargs="*", metavar="LANGUAGE")

@@ -1,6 +1,5 @@
 """BLEU, chrF and the off-target rate of each direction."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,8 +11,6 @@ from hiertx.decoding.translator import SearchOptions, Translator
 from hiertx.evaluation.off_target import LanguageGuesser
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
-
-log = logging.getLogger(__name__)
 
 # BLEU's default tokenizer splits at spaces, which these scripts do not put between words.
 _TOKENIZERS = {"Hans": "zh", "Hant": "zh"} | dict.fromkeys(["Jpan", "Thai", "Khmr", "Laoo", "Mymr", "Tibt"], "char")
@@ -30,7 +27,7 @@ def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def _translated(
+def translated(
     translator: Translator, sets: Mapping[Direction, Sequence[Pair]], options: SearchOptions
 ) -> dict[Direction, list[str]]:
     return translator.best({direction: [source for source, _ in pairs] for direction, pairs in sets.items()}, options)
@@ -39,16 +36,15 @@ def _translated(
 def greedy_bleu(translator: Translator, sets: Mapping[Direction, Sequence[Pair]]) -> dict[Direction, float]:
     return {
         direction: bleu_metric(direction.target).corpus_score(lines, [[target for _, target in sets[direction]]]).score
-        for direction, lines in _translated(translator, sets, SearchOptions(beam=1)).items()
+        for direction, lines in translated(translator, sets, SearchOptions(beam=1)).items()
     }
 
 
-def evaluate(
-    translator: Translator, guesser: LanguageGuesser, sets: Mapping[Direction, Sequence[Pair]], options: SearchOptions
+def score_outputs(
+    outputs: Mapping[Direction, Sequence[str]], sets: Mapping[Direction, Sequence[Pair]], guesser: LanguageGuesser
 ) -> dict[str, Any]:
     directions: dict[str, dict[str, Any]] = {}
-    log.info("Translating %s sentences", f"{sum(map(len, sets.values())):,}")
-    for direction, hypotheses in _translated(translator, sets, options).items():
+    for direction, hypotheses in outputs.items():
         references = [target for _, target in sets[direction]]
         metrics = {"bleu": bleu_metric(direction.target), "chrf": CHRF()}
         directions[str(direction)] = {

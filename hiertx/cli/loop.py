@@ -1,0 +1,28 @@
+import argparse
+
+from hiertx.cli import runtime
+from hiertx.cli.config_files import read_request
+from hiertx.cli.study import print_comparison
+from hiertx.cli.tree import print_routes
+from hiertx.config import Request
+from hiertx.decoding.translator import SearchOptions
+from hiertx.study.comparison import ALL
+from hiertx.study.report import write_report
+from hiertx.study.tree_loop import loop_study
+from hiertx.workdir import Workdir
+
+
+def run(arguments: argparse.Namespace) -> None:
+    request = read_request(arguments.config, arguments.overrides)
+    runtime.configure()
+    run_loop(Workdir(arguments.workdir), request, arguments.multiway, SearchOptions.beam)
+
+
+def run_loop(workdir: Workdir, request: Request, multiway: str | None, beam: int) -> None:
+    plan, runner = loop_study(request, workdir.root, multiway, beam)
+    runner.run_all()
+    print_routes(workdir.routes(), workdir.config())
+    tables = write_report(plan, runner.finished(), workdir.root / "results")
+    means = {name: [row for row in rows if row["direction"] == ALL] for name, rows in tables.items()}
+    print_comparison(means, workdir.root / "results")
+    print(f"What the shared model learned: {workdir.root / 'shared' / 'analysis' / 'report.html'}")

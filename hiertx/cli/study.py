@@ -1,0 +1,49 @@
+import argparse
+import logging
+from collections.abc import Sequence
+
+from etils import epath
+
+from hiertx.analysis.tables import Row
+from hiertx.cli import runtime
+from hiertx.cli.config_files import read_request
+from hiertx.errors import UserError
+from hiertx.study.plan import OPTIONS, make_plan, shard
+from hiertx.study.report import write_report
+from hiertx.study.runner import Runner
+from hiertx.terminal import print_table
+from hiertx.workdir import Workdir
+
+log = logging.getLogger(__name__)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    plan = make_plan(read_request(arguments.config, arguments.overrides, OPTIONS))
+    runtime.configure()
+    plan = shard(plan, *arguments.job) if arguments.job else plan
+    runner = Runner(plan, arguments.workdir)
+    if arguments.dry_run:
+        print_table(["run", "state"], [[each.name, "scored" if runner.record(each) else "to do"] for each in plan.runs])
+        return
+    if not arguments.report_only:
+        runner.run_all()
+    if arguments.job:
+        log.info("This job's runs are scored. Once all jobs are, run the command without --job for the report.")
+        return
+    if not (finished := runner.finished()):
+        raise UserError(f"{arguments.workdir} holds no scores of this study yet. Run it without --report_only.")
+    out = Workdir(arguments.out).root if arguments.out else Workdir(arguments.workdir).root / "results"
+    print_comparison(write_report(plan, finished, out), out)
+
+
+def print_comparison(tables: dict[str, list[Row]], out: epath.Path) -> None:
+    _print(tables["systems"], ("bleu", "seed sd", "bleu unseen", "parameters", "minutes", "status"))
+    _print(tables["differences"], ("baseline", "difference", "seed sd", "low", "high", "p"))
+    print(f"The comparison: {out / 'report.html'}")
+
+
+def _print(rows: Sequence[Row], measures: Sequence[str]) -> None:
+    columns = ("model", "direction", "system", *measures)
+    if rows:
+        print_table(columns, [[row[name] for name in columns] for row in rows])
+        print()

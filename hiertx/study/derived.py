@@ -1,0 +1,39 @@
+"""The source and target trees that a fully shared model's activations give."""
+
+from collections.abc import Sequence
+
+from hiertx.analysis.analyze import Options, analyze_workdir, write_findings
+from hiertx.analysis.sentences import find_pivot, multiway_sentences
+from hiertx.errors import UserError
+from hiertx.languages import newick
+from hiertx.languages.tree import Tree
+from hiertx.training.setup import corpus_sizes
+from hiertx.workdir import Workdir
+
+
+def check_derivable(workdir: Workdir, multiway: str | None) -> None:
+    """Finds what the analysis would refuse before any time goes into training."""
+    directions = list(corpus_sizes(workdir))
+    pivot = find_pivot(directions)
+    around = [each for each in directions if pivot in each]
+    if max(sum(each[side] == pivot for each in around) for side in (0, 1)) < 2:
+        raise UserError(f"A derived tree needs two or more languages that are translated into, or out of, {pivot}.")
+    multiway_sentences(workdir, around, pivot, multiway, Options.sentences)
+
+
+def derive_trees(workdir: Workdir, multiway: str | None) -> dict[str, str]:
+    """Writes the analysis into the workdir, and returns config keys."""
+    findings = analyze_workdir(workdir, Options(), multiway)
+    write_findings(findings, workdir.root / "analysis")
+    trees = {each.view.key: each.derived.tree for each in findings.views if each.derived}
+    routes = workdir.routes()
+    return {
+        "model.source_tree": newick.write(completed(trees.get("into_pivot"), routes.encoder.languages)),
+        "model.target_tree": newick.write(completed(trees.get("from_pivot"), routes.decoder.languages)),
+    }
+
+
+def completed(tree: Tree | None, languages: Sequence[str]) -> Tree:
+    """Languages that were not compared, such as the pivot itself, join at the root."""
+    parts = ([tree] if tree else []) + [Tree(code) for code in languages if not tree or code not in tree.leaves]
+    return parts[0] if len(parts) == 1 else Tree("", tuple(parts))

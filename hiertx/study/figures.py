@@ -1,0 +1,74 @@
+"""Figures 5 and 6 of Khusainova et al. (2021), and the gain over bilingual models against corpus size."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from hiertx.analysis.plotting import palette
+from hiertx.analysis.tables import Row
+from hiertx.study.comparison import ALL, HIGH, LOW, Cell, grouped
+
+_MOST_CURVE_PANELS = 8
+
+
+def all_figures(cells: Sequence[Cell], differences: Sequence[Row]) -> dict[str, Figure]:
+    colours = palette([cell.run.system for cell in cells])
+    figures = {"losses": _losses(cells, colours)}
+    if rows := [row for row in differences if row["baseline"] == differences[0]["baseline"]]:
+        figures |= {"differences": _differences(rows, colours), "gain_by_size": _gain_by_size(cells, rows, colours)}
+    return figures
+
+
+def _legend(figure: Figure, colours: dict[str, str], systems: Iterable[str]) -> None:
+    names = list(dict.fromkeys(systems))
+    figure.legend([Patch(color=colours[name]) for name in names], names, loc="outside right upper")
+
+
+def _differences(rows: Sequence[Row], colours: dict[str, str]) -> Figure:
+    """Of all models together, whose rows come last."""
+    rows = [row for row in rows if row["model"] == rows[-1]["model"]]
+    present = list(dict.fromkeys(row["direction"] for row in rows))
+    scopes = [scope for scope in (ALL, HIGH, LOW) if scope in present] or present
+    systems = list(dict.fromkeys(row["system"] for row in rows))
+    figure = Figure(figsize=(7, max(3, 0.17 * len(systems))))
+    axes, width = figure.subplots(), 0.8 / len(systems)
+    for row in (row for row in rows if row["direction"] in scopes):
+        x = scopes.index(row["direction"]) - 0.4 + (systems.index(row["system"]) + 0.5) * width
+        axes.bar(x, row["difference"], width, color=colours[row["system"]])
+        axes.vlines(x, row["low"], row["high"], color="#444444", linewidth=1)
+    axes.axhline(0, color="black", linewidth=0.8)
+    axes.set_xticks(range(len(scopes)), scopes)
+    axes.set(ylabel=f"BLEU over {rows[0]['baseline']}", title="Mean over directions, with 95% bootstrap intervals")
+    _legend(figure, colours, systems)
+    return figure
+
+
+def _gain_by_size(cells: Sequence[Cell], rows: Sequence[Row], colours: dict[str, str]) -> Figure:
+    sizes = {(cell.run.model, cell.direction): cell.scores["training_pairs"] for cell in cells}
+    figure = Figure(figsize=(7, max(3, 0.17 * len(colours))))
+    axes = figure.subplots()
+    for row in rows:
+        if size := sizes.get((row["model"], row["direction"])):
+            axes.plot(size, row["difference"], "o", color=colours[row["system"]])
+            axes.vlines(size, row["low"], row["high"], color=colours[row["system"]], linewidth=1, alpha=0.5)
+    axes.axhline(0, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlabel="training pairs", ylabel=f"BLEU over {rows[0]['baseline']}")
+    _legend(figure, colours, (row["system"] for row in rows))
+    return figure
+
+
+def _losses(cells: Sequence[Cell], colours: dict[str, str]) -> Figure:
+    """The low-resource directions, where there are any, with each system's first seed."""
+    chosen = [cell for cell in cells if cell.resource == LOW] or cells
+    paths = list(grouped(chosen, lambda cell: (cell.run.model, cell.direction)).items())[:_MOST_CURVE_PANELS]
+    figure = Figure(figsize=(7, max(0.6 + 2 * len(paths), 0.17 * len(colours))))
+    for ((model, direction), own), panels in zip(paths, figure.subplots(len(paths), 2, squeeze=False), strict=True):
+        for column, (axes, name) in enumerate(zip(panels, ("train", "validation"), strict=True), start=1):
+            for system, (first, *_) in grouped(own, lambda cell: cell.run.system).items():
+                curve = np.reshape(first.scores["curve"], (-1, 3))
+                axes.plot(curve[:, 0], curve[:, column], ".-", color=colours[system])
+            axes.set(title=f"{direction} in {model}", xlabel="step", ylabel=f"{name} loss")
+    _legend(figure, colours, (cell.run.system for cell in chosen))
+    return figure

@@ -1,0 +1,216 @@
+"""Expands a config's `study` section into runs: systems × seeds, and one run per direction for bilingual systems."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hiertx.config import Config, Request
+from hiertx.errors import UserError, suggestion
+from hiertx.languages import codes
+from hiertx.languages.codes import Direction
+from hiertx.languages.routing import build_routes
+
+MAX_RUNS = 10_000
+OPTIONS: dict[str, Any] = {"seeds": (), "split": "dev", "beam": 4, "baselines": ("bilingual", "full")}
+_SYSTEMS = [
+    {"name": "bilingual", "bilingual": True},
+    {"name": "full", "model.sharing": "full"},
+    {"name": "tree", "model.sharing": "tree"},
+]
+_SYSTEM_OPTIONS = {"name": str, "model": str, "bilingual": bool | str, "start_from": str, "derive_trees": bool | str}
+# These may differ from machine to machine without making it another run.
+LOCAL_KEYS = (
+    "data.dir", "mesh.data", "mesh.fsdp", "mesh.tensor", "model.fused_attention",
+    "train.log_every", "train.checkpoint_every", "train.keep_checkpoints",
+)  # fmt: skip
+_TREE_KEYS = ("model.tree", "model.source_tree", "model.target_tree")
+_NO_TREE = dict.fromkeys(_TREE_KEYS, "") | {"model.sharing": "full", "train.shared_first": 0.0, "train.pull": 0.0}
+_ONE_DIRECTION = _NO_TREE | {
+    key: Config().flat()[key] for key in ("data.partners", "data.shares", "data.temperature", "train.low_resource")
+}
+_MOST_LANGUAGES_IN_A_LABEL = 4
+
+
+@dataclass(frozen=True)
+class Run:
+    """`model` labels the set of directions that systems are compared on."""
+
+    model: str
+    system: str
+    config: Config
+    rows: Mapping[Direction, tuple[int, int]]
+    parent: "Run | None" = None
+    # True derives trees on the dev sets, and a text on the multi-way files with that prefix.
+    derive_trees: bool | str = False
+
+    @property
+    def directions(self) -> list[Direction]:
+        return codes.parse_directions(self.config.data.directions)
+
+    @property
+    def root(self) -> "Run":
+        return self.parent.root if self.parent else self
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        """All that decides the result. Leaving defaults out keeps it the same in releases that add keys."""
+        defaults, ignored = Config().flat(), LOCAL_KEYS + _TREE_KEYS
+        found = {key: value for key, value in self.config.flat().items() if value != defaults[key]}
+        found = {key: value for key, value in found.items() if key not in ignored}
+        if self.config.model.sharing == "tree" and not self.derive_trees:
+            routes = build_routes(self.config.model, *zip(*self.directions, strict=True))
+            found["routes"] = routes.encoder.table + routes.decoder.table
+        extras = {
+            "rows": {str(each): list(span) for each, span in self.rows.items()},
+            "start_from": self.parent and self.parent.id,
+            "derive_trees": self.derive_trees,
+        }
+        return found | {key: value for key, value in extras.items() if value}
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()[:10]
+
+    @property
+    def name(self) -> str:
+        """Safe as a file name. It ends with the id, by which a run is found whatever a study calls it."""
+        scope = str(self.directions[0]) if len(self.directions) == 1 else self.model.replace("→", "-to-")
+        words = re.findall(r"[A-Za-z0-9.]+", f"{scope[:60]} {self.system[:60]} seed{self.config.seed}")
+        return "-".join([*words, self.id]).lstrip(".")
+
+
+@dataclass(frozen=True)
+class Plan:
+    runs: list[Run]
+    split: str
+    beam: int
+    baselines: tuple[str, ...]
+
+
+def make_plan(request: Request) -> Plan:
+    """A system's keys override the file's, and the command line overrides both."""
+    (base, from_file), (overrides, from_flags) = map(_split_off_study, (request.file_values, request.overrides))
+    study: dict[str, Any] = OPTIONS | {"systems": _SYSTEMS} | from_file | from_flags
+    rows = {key.removeprefix("rows."): study.pop(key) for key in list(study) if key.startswith("rows.")}
+    _check_options(study)
+    seeds = [overrides["seed"]] if "seed" in overrides else study["seeds"] or [base.get("seed", Config.seed)]
+    runs: list[Run] = []
+    for system in study["systems"]:
+        for seed in dict.fromkeys(seeds):
+            runs += _runs_of(system, base, overrides | {"seed": seed}, rows, runs)
+            if len(runs) > MAX_RUNS:
+                raise UserError(f"The study has more than {MAX_RUNS:,} runs, which is the limit.")
+    _check_consistent(runs, rows)
+    names = {run.system for run in runs}
+    if "baselines" in from_file | from_flags and (
+        unknown := [each for each in study["baselines"] if each not in names]
+    ):
+        raise UserError(f"study.baselines names {unknown[0]!r}, which is no system.{suggestion(unknown[0], names)}")
+    return Plan(runs, study["split"], study["beam"], tuple(study["baselines"]))
+
+
+def _split_off_study(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    study = {key.removeprefix("study."): value for key, value in values.items() if key.startswith("study.")}
+    return {key: value for key, value in values.items() if not key.startswith("study.")}, study
+
+
+def _is_list_of(value: Any, kind: type) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(each, kind) for each in value)
+
+
+def _check_options(study: Mapping[str, Any]) -> None:
+    known = [*OPTIONS, "systems", "rows"]
+    if unknown := [key for key in study if key not in known]:
+        raise UserError(f"There is no config key study.{unknown[0]}.{suggestion(unknown[0], known)}")
+    checks = {
+        "seeds": (_is_list_of(study["seeds"], int), "a list of whole numbers, as in (0, 1, 2)"),
+        "split": (study["split"] in ("dev", "test"), "dev or test"),
+        "beam": (type(study["beam"]) is int, "a whole number"),
+        "baselines": (_is_list_of(study["baselines"], str), "a list of system names"),
+        "systems": (_is_list_of(study["systems"], dict) and study["systems"], "a list of dicts, each with a name"),
+        "rows": ("rows" not in study, 'a dict, as in {"tr-de": (0, 9438)}'),
+    }
+    for key, (holds, wanted) in checks.items():
+        if not holds:
+            raise UserError(f"study.{key} must be {wanted}.")
+
+
+def _runs_of(
+    system: Mapping[str, Any], base: dict[str, Any], overrides: dict[str, Any], rows: dict[str, Any], earlier: list[Run]
+) -> list[Run]:
+    name = system.get("name")
+    if not isinstance(name, str) or not name.strip():
+        raise UserError('Each of study.systems needs a name, as in {"name": "full", "model.sharing": "full"}.')
+    for key, value in system.items():
+        if "." not in key and not isinstance(value, _SYSTEM_OPTIONS.get(key, ())):
+            hint = suggestion(key, _SYSTEM_OPTIONS) if key not in _SYSTEM_OPTIONS else ""
+            raise UserError(f"The system {name!r} cannot have {key}={value!r}.{hint} See docs/studies.md.")
+    config = Config().updated(base | {key: value for key, value in system.items() if "." in key} | overrides)
+    directions = codes.parse_directions(config.data.directions)
+    model, derive = system.get("model") or _label(directions), system.get("derive_trees", False)
+    parent = None
+    if "start_from" in system:
+        wanted = (model, system["start_from"], config.seed)
+        parents = [run for run in earlier if (run.model, run.system, run.config.seed) == wanted]
+        if len(parents) != 1:
+            raise UserError(f"The system {name!r} starts from {wanted[1]!r}, which must be one earlier run of {model}.")
+        (parent,) = parents
+    if derive and (parent is None or parent.config.model.sharing != "full" or config.model.sharing != "tree"):
+        raise UserError(f"To derive trees, {name!r} needs model.sharing=tree, and a fully shared system in start_from.")
+
+    def run(trained: Sequence[Direction], changes: Mapping[str, Any]) -> Run:
+        own = config.updated({"data.directions": ",".join(map(str, trained)), **changes})
+        return Run(model, name, own, _spans(rows, trained), parent, derive)
+
+    chosen = system.get("bilingual", False)
+    if not chosen:
+        return [run(directions, _NO_TREE if config.model.sharing == "full" else {})]
+    alone = directions if chosen is True else [codes.match_direction(x.strip(), directions) for x in chosen.split(",")]
+    if None in alone:
+        raise UserError(
+            f"The system {name!r} has bilingual={chosen!r}, but the directions are {config.data.directions}."
+        )
+    return [run([each], _ONE_DIRECTION) for each in alone if each]
+
+
+def _label(directions: Sequence[Direction]) -> str:
+    sides = (sorted(set(side)) for side in zip(*directions, strict=True))
+    return "→".join(
+        "-".join(each) if len(each) <= _MOST_LANGUAGES_IN_A_LABEL else f"{len(each)} languages" for each in sides
+    )
+
+
+def _spans(rows: Mapping[str, Any], directions: Sequence[Direction]) -> dict[Direction, tuple[int, int]]:
+    """An entry serves its reverse too, unless that has its own."""
+    spans = {}
+    for flip in (True, False):
+        for name, span in rows.items():
+            if not (_is_list_of(span, int) and len(span) == 2 and 0 <= span[0] < span[1]):
+                raise UserError(f"study.rows gives {span!r} for {name}. Write (start, stop), as in (0, 9438).")
+            if found := codes.match_direction("-".join(name.split("-")[:: -1 if flip else 1]), directions):
+                spans[found] = (span[0], span[1])
+    return spans
+
+
+def _check_consistent(runs: Sequence[Run], rows: Mapping[str, Any]) -> None:
+    seen = set()
+    for run in runs:
+        for direction in run.directions:
+            if (cell := (run.model, run.system, run.config.seed, direction)) in seen:
+                raise UserError(f"Two systems of {run.model} are named {run.system!r}. Rename one.")
+            seen.add(cell)
+    directions = list({cell[-1] for cell in seen})
+    for name, span in rows.items():
+        if not _spans({name: span}, directions):
+            raise UserError(f"study.rows names {name}, which no system trains on.")
+
+
+def shard(plan: Plan, index: int, count: int) -> Plan:
+    """Runs that start from one another stay together. The split does not depend on what is finished."""
+    mine = list(dict.fromkeys(run.root.id for run in plan.runs))[index::count]
+    return dataclasses.replace(plan, runs=[run for run in plan.runs if run.root.id in mine])

@@ -1,0 +1,76 @@
+"""A run's score file: all that a study needs of a finished run. It holds no text of the corpus and no weights."""
+
+import hashlib
+import json
+from collections import Counter
+from typing import Any
+
+import jax
+
+from hiertx.data.corpus import CorpusFolder
+from hiertx.data.recipes import find_partners
+from hiertx.data.splits import DirectionText
+from hiertx.decoding.translator import SearchOptions
+from hiertx.evaluation import bootstrap
+from hiertx.evaluation.scores import bleu_metric
+from hiertx.languages.codes import Direction
+from hiertx.model.blocks import count_parameters, parameter_shapes
+from hiertx.model.transformer import Transformer
+from hiertx.scoring import translate_split
+from hiertx.training.metrics import read_rows
+from hiertx.training.schedule import Progress
+from hiertx.training.setup import directions_of
+from hiertx.workdir import Workdir
+
+RECORD_VERSION = 1
+Record = dict[str, Any]
+
+
+def make_record(workdir: Workdir, progress: Progress, split: str, beam: int, parent: Record | None) -> Record:
+    """Costs and curves include those of the run that this one started from."""
+    config, routes, metrics = workdir.config(), workdir.routes(), read_rows(workdir)
+    outputs = translate_split(workdir, split, SearchOptions(beam))
+    scores = outputs.scores()["directions"]
+    sizes = {each: workdir.corpus()["directions"][str(each)]["pairs"] for each in directions_of(workdir)}
+    partners = find_partners(sizes, routes, config.data.partners)
+    before = parent or {"steps": 0, "tokens": 0, "seconds": 0, "directions": {}}
+    directions = {}
+    for direction, hypotheses in outputs.hypotheses.items():
+        name, (sources, references) = str(direction), zip(*outputs.sets[direction], strict=True)
+        counts = bootstrap.sentence_counts(bleu_metric(direction.target), hypotheses, references)
+        unseen = _unseen(workdir, direction, set(sources))
+        unseen_counts = counts[[source in unseen for source in sources]]
+        validations = [
+            (before["steps"] + row["step"], row["dev"]["directions"][name]) for row in metrics if "dev" in row
+        ]
+        directions[name] = scores[name] | {
+            "bleu_unseen": bootstrap.bleu_of(unseen_counts.sum(0)) if unseen else None,
+            "unseen_sentences": len(unseen_counts),
+            "training_pairs": sizes[direction],
+            "low_resource": direction in partners,
+            "curve": before["directions"].get(name, {}).get("curve", [])
+            + [[step, round(dev["train_loss"], 4), round(dev["loss"], 4)] for step, dev in validations],
+            "references": hashlib.sha256(json.dumps(references).encode()).hexdigest()[:16],
+            "counts": bootstrap.to_text(counts),
+        }
+    model = Transformer(config.model, workdir.vocabulary().size, routes.block_counts)
+    seconds = sum(row["tokens"] / row["tokens_per_second"] for row in metrics if row["tokens"])
+    return {
+        "version": RECORD_VERSION,
+        "parameters": count_parameters(parameter_shapes(model)),
+        "trees": [routes.encoder.tree, routes.decoder.tree],
+        "converged": progress.stalled_at is not None,
+        "scored_step": before["steps"] + outputs.step,
+        "steps": before["steps"] + progress.step,
+        "tokens": before["tokens"] + sum(row["tokens"] for row in metrics),
+        "seconds": round(before["seconds"] + seconds, 1),
+        "hardware": f"{jax.device_count()} × {jax.devices()[0].device_kind}, JAX {jax.__version__}",
+        "directions": directions,
+    }
+
+
+def _unseen(workdir: Workdir, direction: Direction, sources: set[str]) -> set[str]:
+    """Only the direction's own training text counts, so that every system is scored on the same sentences."""
+    data = workdir.config().data
+    text = DirectionText(CorpusFolder(data.dir), direction, data.holdout_rows)
+    return sources - {source for source, _ in text.training_pairs(Counter()) if source in sources}

@@ -1,0 +1,93 @@
+"""Runs the loop on generated languages whose family tree is known, and says how much of it each model recovers.
+
+Every language has letters of its own, so no two share a subword. All that a language inherits is its word order, in
+which each branch of the tree swaps two places.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+
+from hiertx.analysis.analyze import Options, analyze_workdir
+from hiertx.cli import runtime
+from hiertx.cli.loop import run_loop
+from hiertx.config import Request
+from hiertx.languages import newick
+from hiertx.languages.tree import Tree
+from hiertx.workdir import Workdir
+
+# ISO 639 keeps the codes qaa to qtz for private use. They are out of order here, so that no tie can favour this tree.
+PLANTED = newick.parse("(((qaa,qaf),(qac,qah)),((qab,qae),(qad,qag)));")
+PIVOT = "qaz"
+WORDS, PLACES = 30, 10
+SETTINGS = {
+    "data.directions": ",".join(f"{code}-{PIVOT}" for code in sorted(PLANTED.leaves)),
+    "data.vocab_size": 1000,
+    "data.max_length": 2 * (PLACES + 2),
+    "model.width": 64,
+    "model.ffn_width": 128,
+    "model.heads": 4,
+    "model.decoder_layers": 1,
+    "model.dropout": 0.0,
+    "train.steps": 1000,
+    "train.batch_tokens": 768,
+    "train.groups": 8,
+    "train.learning_rate": 0.006,
+    "train.validation_sentences": 50,
+}
+_FIRST_LETTER = 0xA000  # the Yi syllables
+
+
+def word_orders(
+    tree: Tree, order: Int[np.ndarray, " places"], free: list[int], rng: np.random.Generator
+) -> Iterator[tuple[str, Int[np.ndarray, " places"]]]:
+    """No branch undoes an ancestor's swap, or repeats its sister's."""
+    if not tree.children:
+        yield tree.name, order
+        return
+    for child, swap in zip(tree.children, rng.choice(free, (len(tree.children), 2), replace=False), strict=True):
+        changed = order.copy()
+        changed[swap] = order[swap[::-1]]
+        yield from word_orders(child, changed, [place for place in free if place not in swap], rng)
+
+
+def write_corpus(folder: Path, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    orders = dict(word_orders(PLANTED, rng.permutation(PLACES), list(range(PLACES)), rng)) | {PIVOT: np.arange(PLACES)}
+    folder.mkdir(parents=True, exist_ok=True)
+    for split, rows in (("train", 5000), ("dev", 1000)):
+        meanings = rng.integers(WORDS, size=(rows, PLACES))
+        for number, (code, order) in enumerate(orders.items()):
+            letters = _FIRST_LETTER + number * WORDS + meanings[:, order]
+            lines = (" ".join(map(chr, row)) + "\n" for row in letters)
+            (folder / f"{split}.{code}").write_text("".join(lines), encoding="utf-8")
+
+
+def clades_found(shared: Workdir) -> dict[str, int]:
+    findings = analyze_workdir(shared, Options(subsamples=0), with_untrained=True)
+    return {
+        model: len(each.derived.tree.clades() & PLANTED.clades()) for model, each in findings.by_model() if each.derived
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workdir", type=Path, required=True)
+    parser.add_argument("--seed", type=int, default=0, help="of the languages and of the model")
+    given = parser.parse_args()
+    runtime.configure()
+    write_corpus(given.workdir / "corpus", given.seed)
+    request = Request(SETTINGS | {"data.dir": str(given.workdir / "corpus"), "seed": given.seed})
+    run_loop(Workdir(given.workdir), request, multiway=None, beam=1)
+    shared = Workdir(given.workdir / "shared")
+    used = (shared.piece_counts() > 0) & shared.vocabulary().is_text(shared.vocabulary().size)
+    print(f"Subwords in more than one language: {(used.sum(0) > 1).sum()}")
+    for model, count in clades_found(shared).items():
+        print(f"The {model} model finds {count} of the {len(PLANTED.clades())} planted clades")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,247 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sacrebleu
+from conftest import built_once
+from etils import epath
+from sacrebleu.significance import PairedTest
+from support import ROOT, TINY, assert_identical, lines_of, refusal, succeeds, train_flags
+
+import hiertx
+from hiertx.cli.config_files import read_request
+from hiertx.config import Request
+from hiertx.data.corpus import ParallelFiles
+from hiertx.errors import UserError
+from hiertx.evaluation import bootstrap
+from hiertx.languages import newick
+from hiertx.study.comparison import cells_of, difference_rows, system_rows
+from hiertx.study.plan import make_plan, shard
+from hiertx.study.text import chosen_rows
+from hiertx.training import loop
+from hiertx.workdir import Workdir
+
+ODD_NAME = "=tree | <b>50%_a</b>"
+SYSTEMS = [{"name": "bilingual", "bilingual": "az-en"}, {"name": ODD_NAME}]
+
+
+def plan_of(study, overrides=None):
+    values = {"data.directions": "tr-de,az-de"} | {f"study.{key}": value for key, value in study.items()}
+    return make_plan(Request(values, overrides or {}))
+
+
+def test_a_study_is_systems_times_seeds_with_a_run_for_each_bilingual_direction():
+    plan = plan_of({"seeds": (3, 4)})
+    assert [(run.system, run.config.seed, run.config.data.directions) for run in plan.runs] == [
+        *(("bilingual", seed, each) for seed in (3, 4) for each in ("tr-de", "az-de")),
+        *((system, seed, "tr-de,az-de") for system in ("full", "tree") for seed in (3, 4)),
+    ]
+    assert {run.model for run in plan.runs} == {"az-tr→de"} and len({run.id for run in plan.runs}) == 8
+
+
+def test_only_what_decides_a_result_makes_another_run():
+    def ids(overrides):
+        return [run.id for run in plan_of({}, overrides).runs]
+
+    assert ids({}) == ids({"data.dir": "elsewhere", "mesh.data": 2, "model.tree": "(tr,az);", "model.dropout": 0.1})
+    assert not set(ids({})) & set(ids({"train.steps": 7}))
+    assert [a == b for a, b in zip(ids({}), ids({"train.pull": 2.0}), strict=True)] == [True, True, True, False]
+
+
+def test_jobs_share_out_the_runs_and_keep_a_parent_with_its_children():
+    plan = plan_of({"seeds": (0, 1, 2), "systems": [{"name": "a"}, {"name": "b", "start_from": "a"}]})
+    jobs = [[(run.system, run.config.seed) for run in shard(plan, index, 2).runs] for index in (0, 1)]
+    assert jobs == [[("a", 0), ("a", 2), ("b", 0), ("b", 2)], [("a", 1), ("b", 1)]]
+
+
+@pytest.mark.parametrize(
+    ("study", "cause"),
+    [
+        ({"seed": (1,)}, "Did you mean seeds"),
+        ({"seeds": 3}, "list of whole numbers"),
+        ({"split": "train"}, "dev or test"),
+        ({"systems": [{"model.sharing": "full"}]}, "needs a name"),
+        ({"systems": [{"name": "a", "model.shareing": "full"}]}, "Did you mean model.sharing"),
+        ({"systems": [{"name": "a", "bilingal": True}]}, "Did you mean bilingual"),
+        ({"systems": [{"name": "a", "bilingual": "pl-de"}]}, "the directions are"),
+        ({"systems": [{"name": "a"}, {"name": "a"}]}, "Rename one"),
+        ({"systems": [{"name": "a", "start_from": "b"}]}, "one earlier run"),
+        ({"systems": [{"name": "a"}, {"name": "b", "start_from": "a", "derive_trees": True}]}, "fully shared"),
+        ({"baselines": ("ful",)}, "Did you mean full"),
+        ({"rows.tr-de": (5, 5)}, "start, stop"),
+        ({"rows.pl-de": (0, 5)}, "no system trains on"),
+    ],
+)
+def test_a_mistake_in_a_study_is_named(study, cause):
+    with pytest.raises(UserError, match=cause):
+        plan_of(study)
+
+
+def test_chosen_rows_of_a_multiway_corpus_have_none_in_common(corpus):
+    def english(source, *span):
+        files = ParallelFiles((epath.Path(corpus / f"train.{source}"), epath.Path(corpus / "train.en")))
+        return {target for _, target in chosen_rows(files, *span)}
+
+    high, low, lines = english("tr", 0, 1200), english("az", 1200, 1500), lines_of(corpus / "train.en")
+    assert (len(high), len(low), len(high | low)) == (1200, 300, 1500) and 20 < len(low & set(lines[-300:])) < 100
+    with pytest.raises(UserError, match="has 1,500"):
+        english("tr", 0, 1501)
+
+
+def noisy(references, kept, seed):
+    rng = np.random.default_rng(seed)
+    return [" ".join(word for word in line.split() if rng.random() < kept) for line in references]
+
+
+def test_the_bootstrap_agrees_with_sacrebleus(corpus):
+    references, metric = lines_of(corpus / "train.en")[:400], sacrebleu.BLEU()
+    systems = [noisy(references, kept, seed) for seed, kept in enumerate((0.8, 0.8, 0.9))]
+    counts = [bootstrap.sentence_counts(metric, lines, references) for lines in systems]
+    assert_identical(bootstrap.from_text(bootstrap.to_text(counts[0])), counts[0])
+    named = [(str(number), lines) for number, lines in enumerate(systems)]
+    results = PairedTest(named, {"BLEU": sacrebleu.BLEU(references=[references])}, None, "bs", 1000)()[1]["BLEU"]
+    resampled = [bootstrap.resampled_bleu(each) for each in counts]
+    for own, draws, theirs in zip(counts, resampled, results, strict=True):
+        low, high, _ = bootstrap.interval(draws)
+        assert bootstrap.bleu_of(own.sum(0)) == pytest.approx(theirs.score)
+        assert (high - low) / 2 == pytest.approx(theirs.ci, rel=0.15)
+    assert bootstrap.interval(resampled[0] - resampled[0]) == (0, 0, 1)
+    assert bootstrap.interval(resampled[1] - resampled[0]).p > 0.05 < results[1].p_value
+    assert bootstrap.interval(resampled[2] - resampled[0]).p < 0.01 > results[2].p_value
+
+
+def test_means_spreads_and_costs_in_a_worked_example():
+    bleu = {"bilingual": {"tr-de": (16, 17), "az-de": (9, 9)}, "tree": {"tr-de": (15, 17), "az-de": (12, 14)}}
+    counts = bootstrap.to_text(np.array([[5, 5, 4, 3, 2, 1, 5, 4, 3, 2]] * 3))
+
+    def record(run):
+        directions = {
+            name: {"bleu": bleu[run.system][name][run.config.seed], "bleu_unseen": 1, "off_target": 0.01}
+            | {"low_resource": (run.system, name) == ("tree", "az-de"), "references": name, "counts": counts}
+            for name in map(str, run.directions)
+        }
+        costs = {"parameters": 100, "tokens": 10**6, "seconds": 60}
+        return costs | {"directions": directions, "converged": run.system == "bilingual"}
+
+    plan = plan_of({"seeds": (0, 1), "systems": [{"name": "bilingual", "bilingual": True}, {"name": "tree"}]})
+    cells = cells_of([(run, record(run)) for run in plan.runs])
+    rows = {row["direction"]: row for row in difference_rows(cells, ["bilingual"])}
+    assert [rows[name]["difference"] for name in ("high-resource", "low-resource", "all")] == [-0.5, 4, 1.75]
+    mean = rows["all"]
+    assert mean["seed_sd"] == pytest.approx(np.std([1, 2.5], ddof=1)) and mean["paths_improved"] == "1 of 2"
+    assert (mean["parameters"], mean["baseline_parameters"], mean["baseline_minutes"]) == (100, 200, 2)
+    means = [(row["bleu"], row["status"]) for row in system_rows(cells) if row["direction"] == "all"]
+    assert means == [(12.75, "converged"), (14.5, "unconverged")]
+
+
+@pytest.fixture(scope="module")
+def study(shared_folder, corpus):
+    """Its dev set ends with ten training pairs."""
+
+    def build(path):
+        shutil.copytree(corpus, path / "corpus")
+        for code in ("tr", "az", "en"):
+            lines = lines_of(corpus / f"dev.{code}")[:20] + lines_of(corpus / f"train.{code}")[:10]
+            (path / "corpus" / f"dev.{code}").write_text("\n".join(lines))
+        values = TINY | {"train.steps": 150, "train.learning_rate": 0.02, "study.beam": 1, "study.systems": SYSTEMS}
+        nested = {"study": {"rows": {"az-en": (0, 300)}}}
+        for key, value in values.items():
+            nested.setdefault(key.split(".")[0], {})[key.split(".")[1]] = value
+        (path / "config.py").write_text(
+            f"import ml_collections\nget_config = lambda: ml_collections.ConfigDict({nested})"
+        )
+        for job in ("--job=1/2", "--job=0/2"):
+            assert not succeeds(*study_flags(path, path / "work"), job).stdout
+        succeeds(*study_flags(path, path / "work"))
+
+    return built_once(shared_folder / "study", build)
+
+
+def study_flags(study, workdir):
+    return "study", f"--config={study / 'config.py'}", f"--workdir={workdir}", f"--config.data.dir={study / 'corpus'}"
+
+
+def table(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_studys_scores_are_those_of_its_models(study):
+    rows = table(study / "work" / "results" / "scores.csv")
+    assert [(row["direction"], row["resource"], row["training_pairs"], row["converged"]) for row in rows] == [
+        ("az-en", "low-resource", "300", "False"),
+        ("tr-en", "high-resource", "1500", "False"),
+        ("az-en", "low-resource", "300", "False"),
+    ]
+    (run,) = (study / "work" / "runs").glob("*tree*")
+    sources, references = (lines_of(study / "corpus" / f"dev.{code}") for code in ("tr", "en"))
+    outputs = hiertx.load(run).translate(sources, "tr", "en", beam=1)
+    for column, count in (("bleu", 30), ("bleu_unseen", 20)):
+        expected = sacrebleu.corpus_bleu(outputs[:count], [references[:count]]).score
+        assert 0 < float(rows[1][column]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_systems_name_stays_text_in_every_format(study):
+    results = study / "work" / "results"
+    assert table(results / "differences.csv")[0]["system"] == f"'{ODD_NAME}"
+    assert r"=tree \| \<b\>50%\_a\</b\>" in (results / "systems.md").read_text()
+    assert r"50\%\_a" in (results / "differences.tex").read_text()
+    page = (results / "report.html").read_text()
+    assert "&lt;b&gt;50%_a" in page and "<b>50" not in page and page.count("<img") == 3
+
+
+def test_a_study_goes_on_from_its_score_files_alone(tmp_path, study, corpus):
+    shutil.copytree(study / "work" / "scores", tmp_path / "scores")
+    assert all(path.stat().st_size < 5000 for path in (tmp_path / "scores").iterdir())
+    succeeds(*study_flags(study, tmp_path), f"--config.data.dir={tmp_path / 'not here'}")
+    assert not (tmp_path / "runs").exists()
+    assert table(tmp_path / "results" / "differences.csv") == table(study / "work" / "results" / "differences.csv")
+    listed = succeeds(*study_flags(study, tmp_path), "--config.study.seeds=(0,1)", "--dry_run").stdout
+    assert (listed.count("scored"), listed.count("to do")) == (2, 2)
+    assert "other text" in refusal(*study_flags(study, tmp_path), f"--config.data.dir={corpus}")
+    assert "no scores" in refusal(*study_flags(study, tmp_path), "--config.train.steps=3", "--report_only")
+    assert "hiertx study" in refusal("train", *study_flags(study, tmp_path)[1:])
+
+
+def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, corpus, monkeypatch):
+    started = {}
+    start = loop.Run._start
+
+    def remember_start(run):
+        state, progress = start(run)
+        translator = loop.translator_of(run.workdir, run.mesh, state.parameters)
+        paths = [translator.along(each)[1] for each in loop.directions_of(run.workdir)]
+        started[Path(run.workdir.root)] = loop.jax.device_get(paths)
+        return state, progress
+
+    monkeypatch.setattr(loop.Run, "_start", remember_start)
+    settings = {"data.directions": "tr-en,az-en,pl-en,en-tr,en-az,en-pl", "train.steps": 20, "model.encoder_layers": 2}
+    flags = train_flags(tmp_path, corpus, settings)
+    printed = succeeds("loop", *flags).stdout
+    assert "derived tree" in printed and "report.html" in printed
+
+    shared = hiertx.load(tmp_path / "shared")._translator
+    for path in started[tmp_path] + started[tmp_path / "full"]:
+        assert_identical(path, loop.jax.device_get(shared.parameters))
+    routes = Workdir(tmp_path).routes()
+    for side, name in ((routes.encoder, "tree"), (routes.decoder, "target_tree")):
+        derived = newick.parse((tmp_path / "shared" / "analysis" / f"{name}.nwk").read_text())
+        assert newick.parse(side.tree).clades() == derived.clades() | {frozenset(["tr", "az", "pl"])}
+    costs = {row["system"]: (row["steps"], row["tokens"]) for row in table(tmp_path / "results" / "scores.csv")}
+    assert costs["full"] == costs["derived tree"] and (costs["shared"][0], costs["full"][0]) == ("12", "20")
+    assert "other settings" in refusal("loop", *flags, "--config.train.steps=30")
+
+
+def test_a_loop_with_nothing_to_compare_is_refused_before_training(tmp_path, corpus):
+    assert "two or more" in refusal("loop", *train_flags(tmp_path, corpus, {"data.directions": "tr-en"}))
+    assert not list(tmp_path.rglob("checkpoints"))
+
+
+def test_the_committed_scores_belong_to_the_shipped_study():
+    variants = ("trials",)
+    runs = [run for each in variants for run in make_plan(read_request(f"recipes:{each}", [])).runs]
+    saved = [json.loads(path.read_bytes()) for path in (ROOT / "docs" / "results" / "recipes" / "scores").iterdir()]
+    assert saved and all(record["settings"] in [run.settings for run in runs] for record in saved)
