@@ -18,8 +18,7 @@ from hiertx.workdir import Workdir
 
 DIRECTION = Direction("en", "de")
 PEERS = Path(__file__).parent / "peers"
-# The default config, but for Mammoth, which needs heads of 32 units.
-_SETTINGS = {"data.directions": str(DIRECTION), "model.heads": 4}
+_SETTINGS = {"data.directions": str(DIRECTION), "model.dtype": "float32"}
 _NEVER = 10**6
 
 

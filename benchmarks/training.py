@@ -37,6 +37,7 @@ def float32(bench: Bench) -> dict[str, Any]:
     peers = {
         "PyTorch": bench.peer("pytorch_training.py", job, "float32", "eager"),
         "PyTorch, torch.compile": bench.peer("pytorch_training.py", job, "float32", "compile"),
+        "PyTorch, oneDNN": bench.peer("pytorch_training.py", job, "float32", "onednn"),
         "Mammoth": bench.peer("mammoth_training.py", job),
     }
     return in_turn(ours | peers, bench.rounds)
@@ -75,9 +76,10 @@ def massive(bench: Bench) -> dict[str, Any]:
 
 
 def utilisation(bench: Bench) -> dict[str, Any]:
-    """In GFLOP/s."""
+    """In GFLOP/s. Some sizes suit the caches better than others, so the fastest matmul is the one to compare with."""
     settings = {"model.width": 512, "model.ffn_width": 2048, "model.sharing": "full"}
-    contenders = {"step": bench.worker("step", json.dumps(settings), 2, 1)}
-    contenders |= {f"matmul, {library}": bench.worker("matmul", library) for library in ("JAX", "NumPy")}
+    contenders = {"step": bench.worker("step", json.dumps(settings), 2, 2)}
+    matmuls = (("JAX", 1536), ("JAX", 2400), ("JAX", 4000), ("NumPy", 4000))
+    contenders |= {f"matmul, {library}, {size}": bench.worker("matmul", library, size) for library, size in matmuls}
     counting = {name: dataclasses.replace(each, counted="gflop") for name, each in contenders.items()}
     return in_turn(counting, bench.rounds)

@@ -14,8 +14,6 @@ from benchmarks.synthetic import SyntheticRun
 from benchmarks.turns import report
 from hiertx.cli import runtime
 
-_MATMUL_SIZE = 4096
-
 
 def step(path: Path, settings: str, languages: str, steps: str) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
@@ -26,13 +24,15 @@ def step(path: Path, settings: str, languages: str, steps: str) -> None:
         report(path, count=run.tokens * int(steps), gflop=run.flops * int(steps) / 1e9, **facts)
 
 
-def matmul(path: Path, library: str) -> None:
-    matrix = np.random.default_rng(0).standard_normal((_MATMUL_SIZE, _MATMUL_SIZE), np.float32)
+def matmul(path: Path, library: str, size: str) -> None:
+    rows = int(size)
+    repeats = round(3e11 / rows**3)
+    matrix = np.random.default_rng(0).standard_normal((rows, rows), np.float32)
     operand = jax.device_put(matrix) if library == "JAX" else matrix
     while True:
-        for _ in range(2):
+        for _ in range(repeats):
             jax.block_until_ready(operand @ operand)
-        report(path, gflop=4 * _MATMUL_SIZE**3 / 1e9)
+        report(path, gflop=2 * repeats * rows**3 / 1e9)
 
 
 def decode(path: Path, workdir: str, job: str, batch_size: str) -> None:

@@ -29,11 +29,11 @@ def get_config(variant: str = "tree") -> ConfigDict:
     model.target_tree = ""
     model.width = 128
     model.ffn_width = 512
-    model.heads = 8
+    model.heads = 4
     model.encoder_layers = 3
     model.decoder_layers = 3
     model.dropout = 0.1
-    model.dtype = "auto"  # bfloat16 matmuls on a TPU or a recent GPU
+    model.dtype = "auto"  # bfloat16 matmuls where they are faster
 
     config.train = train = ConfigDict()
     train.steps = 3000

@@ -30,10 +30,22 @@ from hiertx.model.sharding import make_mesh
 )
 def test_each_device_gets_what_it_supports(monkeypatch, platform, version, capability, dtype, kernel):
     device = SimpleNamespace(client=SimpleNamespace(platform_version=version), compute_capability=capability)
+    monkeypatch.setattr(backend, "_cpu_gains_from_bfloat16", lambda: False)
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     assert (backend.matmul_dtype("auto"), backend.attention_kernel()) == (dtype, kernel)
     assert backend.matmul_dtype("float32") == "float32"
+
+
+@pytest.mark.parametrize(
+    ("version", "flags", "gains"),
+    [((0, 12, 2), "avx2 avx512_bf16", True), ((0, 10, 2), "avx512_bf16", False), ((0, 12, 2), "avx512f", False)],
+)
+def test_a_cpu_takes_bfloat16_only_where_it_is_faster(monkeypatch, tmp_path, version, flags, gains):
+    (tmp_path / "cpuinfo").write_text(f"flags : {flags}")
+    monkeypatch.setattr(backend, "Path", lambda _: tmp_path / "cpuinfo")
+    monkeypatch.setattr(jax, "__version_info__", version)
+    assert backend._cpu_gains_from_bfloat16.__wrapped__() == gains
 
 
 def loss(mesh, may_fuse, mask, weights, heads):

@@ -18,6 +18,27 @@ Tokens = Float[Tensor, "sentences length width"]
 Mask = Bool[Tensor, "sentences 1 1 keys"]
 
 
+class OneDnnLinear(torch.autograd.Function):
+    """PyTorch sends float32 matmuls to MKL, which on an AMD CPU can have less than half the speed of oneDNN."""
+
+    @staticmethod
+    def times_transposed(x: Float[Tensor, "*a b"], y: Float[Tensor, "c b"], bias: Tensor | None = None) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, y, bias, "none", [], "")
+
+    @staticmethod
+    def forward(saved: Any, x: Tokens, weight: Float[Tensor, "out width"], bias: Tensor | None = None) -> Tensor:
+        saved.save_for_backward(x, weight)
+        saved.has_bias = bias is not None
+        return OneDnnLinear.times_transposed(x, weight, bias)
+
+    @staticmethod
+    def backward(saved: Any, gradient: Float[Tensor, "*tokens out"]) -> tuple[Tensor, Tensor, Tensor | None]:
+        (x, weight), times = saved.saved_tensors, OneDnnLinear.times_transposed
+        x, flat = x.flatten(0, -2), gradient.flatten(0, -2)
+        of_weight = times(x.T, flat.T).T if x.shape[1] < flat.shape[1] else times(flat.T, x.T)
+        return times(gradient, weight.T), of_weight, flat.sum(0) if saved.has_bias else None
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, cross: bool) -> None:
         super().__init__()
@@ -78,7 +99,7 @@ class Transformer(nn.Module):
         x = self.embed(functional.pad(target[:, :-1], (1, 0), value=BOS))
         for layer in self.decoder:
             x = layer(x, mask, memory)
-        logits = self.decoder_norm(x).flatten(0, 1)[real] @ self.table.T
+        logits = functional.linear(self.decoder_norm(x).flatten(0, 1)[real], self.table, None)
         return functional.cross_entropy(logits.float(), target.flatten()[real], label_smoothing=0.1)
 
 
@@ -101,6 +122,8 @@ def main(folder: Path, dtype: str, mode: str, report: Path) -> None:
     job, pairs = (json.loads((folder / name).read_bytes()) for name in ("job.json", "ids.json"))
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
+    if mode == "onednn":
+        functional.linear = OneDnnLinear.apply
     model = Transformer(job)
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
     loss_of = torch.compile(model, dynamic=True) if mode == "compile" else model
