@@ -18,10 +18,15 @@ MAX_ROW_LENGTH = 1024
 @dataclass(frozen=True)
 class DataConfig:
     dir: str = ""
+    extra_dirs: str = ""
+    dev_dir: str = ""
+    test_dir: str = ""
+    weights: str = ""
     directions: str = ""
     vocab_size: int = 4000
     vocab_type: str = "bpe"
     vocab_sentences: int = 1_000_000
+    new_pieces: int = 500
     max_length: int = 0
     shares: str = "temperature"
     temperature: float = 5.0
@@ -71,6 +76,7 @@ class TrainConfig:
     max_skipped_steps: int = 20
     init_from: str = ""
     continue_schedule: bool = False
+    freeze: bool = False
 
 
 @dataclass(frozen=True)
@@ -148,6 +154,7 @@ _CHOICES = {
 # Inclusive. A whole number that is not listed counts something, so it must be 1 or more.
 _RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**31 - 1),
+    "data.new_pieces": (0, math.inf),
     "data.max_length": (0, MAX_ROW_LENGTH),
     "data.temperature": (0.1, math.inf),
     "model.dropout": (0, 0.99),

@@ -23,7 +23,7 @@ _NEVER = -1e4
 
 def check_can_export(out: Path) -> None:
     if importlib.util.find_spec("ctranslate2") is None:
-        raise UserError('Exporting needs CTranslate2. Install it with pip install ".[export]" in a clone of hiertx.')
+        raise UserError("Exporting needs CTranslate2. Install it with pip install ctranslate2.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Choose another --out.")
 
@@ -38,14 +38,14 @@ def export(translator: Translator, direction: Direction, out: Path, dtype: str) 
         partial = Path(scratch) / "model"
         partial.mkdir()
         spec.save(str(partial))
-        (partial / "sentencepiece.model").write_bytes(translator.vocabulary.model)
+        (partial / "sentencepiece.model").write_bytes(translator.vocabulary.of(direction).model)
         partial.replace(out)
 
 
 def _spec(translator: Translator, direction: Direction) -> Any:
     from ctranslate2.specs import TransformerSpec
 
-    config, vocabulary = translator.model.config, translator.vocabulary
+    config, vocabulary = translator.model.config, translator.vocabulary.of(direction)
     weights = jax.tree.map(lambda stack: np.array(stack)[0], translator.along(direction)[1])
     table = weights["embedding"]["table"][: vocabulary.size]
     positions = np.asarray(sinusoids(jax.numpy.arange(output_limit(MAX_ROW_LENGTH)), config.width))

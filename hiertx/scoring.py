@@ -33,6 +33,15 @@ class Outputs:
             score_outputs(self.hypotheses, self.sets, self.guesser) | {"split": self.split, "step": self.step} | search
         )
 
+    def save(self, out: Workdir) -> None:
+        """Plain parallel files, as COMET and sacreBLEU read them."""
+        for direction, hypotheses in self.hypotheses.items():
+            sources, references = zip(*self.sets[direction], strict=True)
+            for kind, lines in (("src", sources), ("hyp", hypotheses), ("ref", references)):
+                out.write(
+                    out.root / f"{self.split}.{direction}.{kind}", "".join(f"{line}\n" for line in lines).encode()
+                )
+
 
 def translate_split(
     workdir: Workdir, split: str, options: SearchOptions, step: int | None = None, data: str | None = None
@@ -53,8 +62,8 @@ def _sets(workdir: Workdir, split: str, data: str | None) -> dict[Direction, lis
         sets = {direction: workdir.pairs(split, direction) for direction in directions_of(workdir)}
     if not any(sets.values()):
         raise UserError(
-            f"{data or 'The corpus that this model was trained on'} has no {split} split for its directions. "
-            f"Use --split=dev, or give a folder with {split} files in --data."
+            f"{data or workdir.root} has no {split} split for its directions. "
+            f"Give a folder with {split} files in --data, or choose another --split."
         )
     if missing := [str(direction) for direction, pairs in sets.items() if not pairs]:
         log.warning("Left out, for lack of a %s split: %s", split, ", ".join(missing))

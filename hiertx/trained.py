@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from hiertx.data.text import clean
 from hiertx.decoding.activations import sentence_activations
+from hiertx.decoding.likelihood import log_probabilities
 from hiertx.decoding.translator import SearchOptions, Translation
 from hiertx.errors import UserError
 from hiertx.languages import codes
@@ -46,9 +47,12 @@ class Model:
         beam: int = SearchOptions.beam,
         length_penalty: float = SearchOptions.length_penalty,
         batch_size: int = SearchOptions.batch_size,
+        pivot: str | None = None,
     ) -> list[str]:
-        """One translation for each line."""
-        found = self.n_best(lines, src, tgt, 1, beam=beam, length_penalty=length_penalty, batch_size=batch_size)
+        """One translation for each line. With a `pivot`, it is that of the best translation into the pivot."""
+        found = self.n_best(
+            lines, src, tgt, 1, beam=beam, length_penalty=length_penalty, batch_size=batch_size, pivot=pivot
+        )
         return [ranked[0].text for ranked in found]
 
     def n_best(
@@ -61,13 +65,31 @@ class Model:
         beam: int | None = None,
         length_penalty: float = SearchOptions.length_penalty,
         batch_size: int = SearchOptions.batch_size,
+        pivot: str | None = None,
     ) -> list[list[Translation]]:
         """The `n` best `(text, score)` pairs for each line. The beam is 4, or `n` if that is larger."""
         options = SearchOptions(max(n, SearchOptions.beam) if beam is None else beam, length_penalty, batch_size)
         if not 1 <= n <= options.beam:
             raise UserError(f"n_best must be between 1 and the beam ({options.beam}), not {n}.")
-        direction = self._direction(src, tgt)
-        return [ranked[:n] for ranked in self._translator.ranked({direction: _cleaned(lines)}, options)[direction]]
+        direction, sources = self._direction(pivot or src, tgt), _cleaned(lines)
+        if pivot:
+            first = self._direction(src, pivot)
+            sources = self._translator.best({first: sources}, options)[first]
+        return [ranked[:n] for ranked in self._translator.ranked({direction: sources}, options)[direction]]
+
+    def score(
+        self,
+        lines: Iterable[str],
+        src: str,
+        tgt: str,
+        references: Iterable[str],
+        *,
+        batch_size: int = SearchOptions.batch_size,
+    ) -> list[tuple[float, int]]:
+        """Each reference's natural log-probability given its line, and its number of tokens. Both include EOS."""
+        sources, batch_size = _cleaned(lines), SearchOptions(batch_size=batch_size).batch_size
+        targets = _one_for_each(references, sources)
+        return log_probabilities(self._translator, sources, targets, self._direction(src, tgt), batch_size)
 
     def activations(
         self,
@@ -80,9 +102,7 @@ class Model:
     ) -> dict[str, Float[Array, "sentences width"]]:
         """Each layer's output, averaged over a sentence's pieces. With `references`, the decoder's layers too."""
         sources = _cleaned(lines)
-        targets = None if references is None else _cleaned(references)
-        if targets is not None and len(targets) != len(sources):
-            raise UserError(f"There are {len(sources)} lines but {len(targets)} references. Give one for each line.")
+        targets = None if references is None else _one_for_each(references, sources)
         batch_size = SearchOptions(batch_size=batch_size).batch_size
         means = sentence_activations(self._translator, sources, self._direction(src, tgt), targets, batch_size)
         return {name: jnp.asarray(array) for name, array in means.items()}
@@ -105,6 +125,13 @@ def known_direction(routes: Routes, trained: Iterable[Direction], src: str, tgt:
             f"it was trained on {', '.join(map(str, trained))}."
         )
     return Direction(source, target)
+
+
+def _one_for_each(references: Iterable[str], sources: list[str]) -> list[str]:
+    targets = _cleaned(references)
+    if len(targets) != len(sources):
+        raise UserError(f"There are {len(sources)} lines but {len(targets)} references. Give one for each line.")
+    return targets
 
 
 def _cleaned(lines: Iterable[str]) -> list[str]:

@@ -128,8 +128,9 @@ class Workdir:
         return self.read_json(self.corpus_file)
 
     def vocabulary(self) -> Vocabulary:
+        frozen = self.corpus().get("frozen")
         with self._reading(self.vocabulary_file):
-            return Vocabulary(self.vocabulary_file.read_bytes())
+            return Vocabulary(self.vocabulary_file.read_bytes(), frozen and frozen["vocabulary_sizes"])
 
     def write_piece_counts(self, counts: Int[np.ndarray, "languages vocabulary"]) -> None:
         with self.writing(self.piece_counts_file) as file:

@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hiertx.config import DataConfig
 from hiertx.data.corpus import CorpusFolder
+from hiertx.data.sources import Sources
 from hiertx.data.splits import DirectionText, holdout_plan
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
@@ -22,6 +24,10 @@ def folder_with(folder, files):
     for name, content in files.items():
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return CorpusFolder(folder)
+
+
+def sources_of(corpus, **keys):
+    return Sources(DataConfig(dir=str(corpus.folder), **keys))
 
 
 def rows(folder, files, direction=TR_DE, split="train"):
@@ -107,7 +113,7 @@ def test_quoted_dialogue_in_a_tsv_file_stays_text(tmp_path):
 def test_a_blank_side_drops_only_its_own_pair(tmp_path):
     files = {"train.tr": "a\n \nc\n", "train.de": "A\nB\nC\n", "dev.tr-de.tsv": "d\tD\n"}
     dropped = Counter()
-    assert list(DirectionText(folder_with(tmp_path, files), TR_DE, 10).training_pairs(dropped)) == [
+    assert list(DirectionText(sources_of(folder_with(tmp_path, files)), TR_DE).training_pairs(dropped)) == [
         ("a", "A"),
         ("c", "C"),
     ]
@@ -126,7 +132,9 @@ def test_held_out_rows_are_short_blocks_spread_through_the_file(count, wanted):
 def test_an_unsplit_corpus_holds_out_the_same_rows_in_every_direction(tmp_path):
     files = {f"all.{code}": "".join(f"{code} {row % 190}\n" for row in range(200)) for code in ("tr", "az", "de")}
     corpus = folder_with(tmp_path, files)
-    turkish, azerbaijani = (DirectionText(corpus, Direction(code, "de"), 20) for code in ("tr", "az"))
+    turkish, azerbaijani = (
+        DirectionText(sources_of(corpus, holdout_rows=20), Direction(code, "de")) for code in ("tr", "az")
+    )
     training = set(turkish.training_pairs(Counter()))
     for split in ("dev", "test"):
         assert [de for _, de in turkish.evaluation[split]] == [de for _, de in azerbaijani.evaluation[split]]

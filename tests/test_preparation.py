@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import TINY, lines_of
 
-from hiertx.config import Config, Request
+from hiertx.config import Config, DataConfig, Request
 from hiertx.data import prepare
-from hiertx.data.corpus import CorpusFolder
 from hiertx.data.packing import pack
 from hiertx.data.sampling import Sampler, permuted, temperature_shares
+from hiertx.data.sources import Sources
 from hiertx.data.special_ids import EOS, UNKNOWN
 from hiertx.data.splits import DirectionText
 from hiertx.data.vocabulary import learn_vocabulary
@@ -44,8 +44,8 @@ def test_a_tag_is_one_id_and_text_never_becomes_one(corpus, kind):
     assert not {vocabulary.tag("de"), EOS, UNKNOWN} & set(pieces)
     assert vocabulary.decode(pieces) == "<2de> und 漢字 </s>"
     assert vocabulary.source_ids(pieces, "de") == [vocabulary.tag("de"), *pieces, EOS]
-    grown = vocabulary.with_tags(["deu", "az"])
-    assert grown.tag("az") == vocabulary.size == grown.size - 1 and grown.encode(["<2de> und 漢字 </s>"]) == [pieces]
+    grown = vocabulary.grown(["deu", "az"], [], 0)
+    assert vocabulary.size <= grown.tag("az") == grown.size - 1 and grown.encode(["<2de> und 漢字 </s>"]) == [pieces]
 
 
 def test_an_alphabet_larger_than_the_vocabulary_falls_back_to_bytes():
@@ -59,7 +59,10 @@ def test_an_alphabet_larger_than_the_vocabulary_falls_back_to_bytes():
 def test_the_vocabulary_is_learned_from_temperature_sampled_text(tmp_path):
     for name, size in {"train.aa-bb": 3200, "train.cc-dd": 100, "dev.aa-bb": 1, "dev.cc-dd": 1}.items():
         (tmp_path / f"{name}.tsv").write_text("in {}\tin {}\n".format(*name[-5:].split("-")) * size)
-    texts = [DirectionText(CorpusFolder(tmp_path), Direction(*pair), 1) for pair in (("aa", "bb"), ("cc", "dd"))]
+    texts = [
+        DirectionText(Sources(DataConfig(str(tmp_path), holdout_rows=1)), Direction(*pair))
+        for pair in (("aa", "bb"), ("cc", "dd"))
+    ]
     counts = Counter(prepare.vocabulary_sample(texts, Config()))
     assert counts["in aa"] / counts["in cc"] == pytest.approx(32 ** (1 / 5), abs=0.01)
 

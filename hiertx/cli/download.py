@@ -1,11 +1,13 @@
 import argparse
+from pathlib import Path
 
-from etils import epath
+from hiertx.download.corpora import download_corpus
 
-from hiertx.data.massive import URL, download_massive
+_MOST_NAMES_SHOWN = 6
 
 
 def run(arguments: argparse.Namespace) -> None:
-    out = epath.Path(arguments.out).expanduser()
-    languages = download_massive(out, arguments.url or URL)
-    print(f"{out}: train, dev and test in {len(languages)} languages: {' '.join(languages)}")
+    out = Path(arguments.out).expanduser().resolve()
+    names = download_corpus(arguments.name, out, arguments.pairs, arguments.corpus, arguments.url, arguments.sha256)
+    more = f" and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else ""
+    print(f"{out}: {', '.join(names[:_MOST_NAMES_SHOWN])}{more}")

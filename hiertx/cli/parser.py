@@ -53,6 +53,10 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     _add_model(parser)
     parser.add_argument("--beam", type=_positive, help="1 is greedy search (default: 4)")
     parser.add_argument("--length_penalty", type=float, default=1.0, help="higher favours longer output (default: 1)")
+    _add_batch_size(parser)
+
+
+def _add_batch_size(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch_size", type=_positive, default=64, help="sentences at a time (default: 64)")
 
 
@@ -67,6 +71,13 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     demo.add_argument("--workdir", required=True, metavar="DIR")
     demo.add_argument("--steps", type=_positive, help="training steps (default: those of configs/demo.py)")
 
+    config = command("config", "list the shipped configs, or print one to copy")
+    config.add_argument("name", nargs="?")
+
+    inspect = command("inspect", "show what a config would train on, and signs of bad data")
+    _add_config(inspect)
+    inspect.add_argument("--json", action="store_true")
+
     train = command("train", "prepare the data and train; run it again to resume")
     _add_config(train)
     train.add_argument("--workdir", metavar="DIR")
@@ -80,19 +91,33 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     translate = command("translate", "translate stdin to stdout, one line out for each line in")
     _add_search(translate)
     _add_direction(translate)
+    translate.add_argument("--pivot", metavar="LANGUAGE", help="translate into this language first, and then on")
     translate.add_argument("--n_best", type=_positive, help="print N lines of: line number, tab, score, tab, text")
 
-    evaluate = command("evaluate", "BLEU, chrF and off-target rate of each direction")
+    score = command("score", "for each line of source, tab, target on stdin: log-probability, tab, tokens")
+    _add_model(score)
+    _add_direction(score)
+    _add_batch_size(score)
+
+    evaluate = command("evaluate", "BLEU, chrF, chrF++ and off-target rate of each direction")
     _add_search(evaluate)
     evaluate.add_argument("--split", default="test", help="test or dev (default: test)")
     evaluate.add_argument("--data", metavar="DIR", help="read the split from this corpus folder, not from the workdir")
+    evaluate.add_argument("--out", metavar="DIR", help="for the translations (default: WORKDIR/evaluation)")
     evaluate.add_argument("--json", action="store_true")
 
     export = command("export", "write one direction as a CTranslate2 model")
     _add_model(export)
     _add_direction(export)
-    export.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     export.add_argument("--dtype", choices=["float32", "int8"], default="float32", help="of the stored weights")
+
+    average = command("average", "write a workdir whose model is the mean of the last checkpoints")
+    average.add_argument("--workdir", required=True, metavar="DIR")
+    average.add_argument("--last", type=_positive, help="how many (default: train.keep_checkpoints)")
+    strip = command("strip", "write a workdir with only what translating needs")
+    _add_model(strip)
+    for writer in (export, average, strip):
+        writer.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
 
     analyze = command("analyze", "which languages a model treats as alike: matrices, figures, trees and a report")
     given = analyze.add_mutually_exclusive_group(required=True)
@@ -140,9 +165,12 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     _add_config(tree)
 
     download = command("download", "fetch a corpus from its publisher")
-    download.add_argument("name", choices=["massive"])
+    download.add_argument("name", choices=["massive", "opus-100", "opus", "flores-200", "ntrex"])
     download.add_argument("--out", required=True, metavar="DIR")
-    download.add_argument("--url", help="a mirror of the publisher's archive")
+    download.add_argument("--pairs", metavar="A-B,C-D", help="for opus-100 and opus, in OPUS's language codes")
+    download.add_argument("--corpus", metavar="NAME[/VERSION]", help="for opus, as in Tatoeba or Europarl/v8")
+    download.add_argument("--sha256", help="refuse an archive with another checksum")
+    download.add_argument("--url", help="a mirror of the publisher's address")
     return root, commands.choices
 
 

@@ -18,6 +18,7 @@ def run(arguments: argparse.Namespace) -> None:
         "beam": arguments.beam or max(n_best, SearchOptions.beam),
         "length_penalty": arguments.length_penalty,
         "batch_size": arguments.batch_size,
+        "pivot": arguments.pivot,
     }
     # Refuses a wrong direction or option before waiting for input.
     model.n_best([], arguments.src, arguments.tgt, n_best, **options)

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hiertx.config import Config
 from hiertx.data.sampling import temperature_shares
+from hiertx.data.sources import parse_weights
 from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
@@ -21,6 +22,8 @@ class Stream(NamedTuple):
     data: Direction
     share: float
     weight: float = 1.0
+    # The part of its packed rows, where corpora are weighted.
+    rows: tuple[int, int | None] = (0, None)
 
 
 def find_partners(sizes: Mapping[Direction, int], routes: Routes, named: str = "") -> dict[Direction, Direction]:
@@ -66,8 +69,34 @@ def named_partners(text: str, directions: list[Direction]) -> dict[Direction, Di
     return partners
 
 
+def streams_of(config: Config, reports: Mapping[Direction, Mapping[str, Any]], routes: Routes) -> list[Stream]:
+    """From each direction's entry in `corpus.json`. A corpus of weight 3 counts as three copies of itself."""
+    unit = "pairs" if config.train.sentences_per_direction else "rows"
+    pairs, units = ({each: report[key] for each, report in reports.items()} for key in ("pairs", unit))
+    if not (weights := parse_weights(config.data.weights)):
+        return build_streams(config, pairs, units, routes)
+    parts: dict[Direction, dict[tuple[int, int], float]] = {}
+    for direction, report in reports.items():
+        start, parts[direction] = 0, {}
+        for name, sizes in report["corpora"].items():
+            if sizes["rows"]:
+                parts[direction][start, start + sizes["rows"]] = weights.get(name, 1) * sizes[unit]
+            start += sizes["rows"]
+    units = {direction: sum(sizes.values()) for direction, sizes in parts.items()}
+    return [
+        stream._replace(share=stream.share * size / units[stream.data], rows=rows)
+        for stream in build_streams(config, pairs, units, routes)
+        for rows, size in parts[stream.data].items()
+    ]
+
+
+def reserves_groups(config: Config) -> bool:
+    """Whether each direction gets a group in every step, where they fit. That would bend shares that must be exact."""
+    return not (config.data.shares == "size" or config.train.low_resource == "regularise" or config.data.weights)
+
+
 def build_streams(
-    config: Config, pairs: Mapping[Direction, int], units: Mapping[Direction, int], routes: Routes
+    config: Config, pairs: Mapping[Direction, int], units: Mapping[Direction, float], routes: Routes
 ) -> list[Stream]:
     """`units` is each direction's size in what a batch is drawn from: packed rows, or pairs."""
     recipe = config.train.low_resource

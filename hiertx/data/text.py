@@ -9,8 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from etils import epath
-
+from hiertx.data.listing import File
 from hiertx.errors import UserError
 
 Pair = tuple[str, str]
@@ -41,7 +40,7 @@ def decoded_lines(stream: IO[bytes], name: str) -> Iterator[str]:
             raise UserError(f"{name}, line {number}: bytes that are not UTF-8. Save the file as UTF-8.") from error
 
 
-def raw_lines(path: epath.Path) -> Iterator[str]:
+def raw_lines(path: File) -> Iterator[str]:
     decompress = DECOMPRESSORS.get(path.suffix.lower(), contextlib.nullcontext)
     try:
         with path.open("rb") as stored, decompress(stored) as stream:
@@ -50,5 +49,5 @@ def raw_lines(path: epath.Path) -> Iterator[str]:
         raise UserError(f"Cannot read {path}: {error}.") from error
 
 
-def read_lines(path: epath.Path) -> Iterator[str]:
+def read_lines(path: File) -> Iterator[str]:
     return map(clean, raw_lines(path))

@@ -1,10 +1,9 @@
 """Reads a TSV file of sentence pairs."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from etils import epath
-
+from hiertx.data.listing import File
 from hiertx.data.text import Pair, clean, raw_lines
 from hiertx.errors import UserError
 from hiertx.languages import codes
@@ -14,19 +13,23 @@ _COLUMN_NAMES = ("source", "target", "src", "tgt", "trg")
 _QUOTED_PAIRS = 5
 
 
-def tsv_pairs(path: epath.Path) -> Iterator[Pair]:
+def tsv_pairs(path: File) -> Iterator[Pair]:
+    return split_pairs(raw_lines(path), str(path))
+
+
+def split_pairs(lines: Iterable[str], name: str) -> Iterator[Pair]:
     """Every line, cleaned. A side with no text is the empty string."""
-    for number, line in enumerate(raw_lines(path), start=1):
+    for number, line in enumerate(lines, start=1):
         columns = [clean(column) for column in line.split("\t")] if line.strip() else ["", ""]
         if len(columns) != 2:
             raise UserError(
-                f"{path}, line {number}: {len(columns) - 1} tabs. Each line needs exactly one, "
+                f"{name}, line {number}: {len(columns) - 1} tabs. Each line needs exactly one, "
                 "between a sentence and its translation."
             )
         yield columns[0], columns[1]
 
 
-def check_plain(path: epath.Path, languages: Sequence[str]) -> None:
+def check_plain(path: File, languages: Sequence[str]) -> None:
     """Refuses a header row or quoted fields, which would be learned as text. `languages` are those of the columns."""
     top = list(itertools.islice(tsv_pairs(path), _QUOTED_PAIRS))
     if top and (all(map(_is_heading, top[0], languages)) or all(map(_is_heading, top[0], languages[::-1]))):

@@ -2,19 +2,22 @@
 
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import sentencepiece
 from jaxtyping import Bool
 from sentencepiece import sentencepiece_model_pb2
 
-from hiertx.data.special_ids import BOS, EOS, PAD, UNKNOWN
+from hiertx.data.special_ids import BOS, EOS, PAD, UNKNOWN, table_rows
 from hiertx.data.text import clean
 from hiertx.errors import UserError
 from hiertx.languages import codes
+from hiertx.languages.codes import Direction
 
 _FEWEST_LEARNED_PIECES = 8
+_BYTES = 256
 _LONGEST_SAMPLE_CHARACTERS = 2000
 
 
@@ -23,12 +26,28 @@ def _tag(language: str) -> str:
 
 
 class Vocabulary:
-    def __init__(self, model: bytes) -> None:
-        self.model = model
+    """`earlier_sizes` gives the size that the vocabulary had when a language's part of the model was frozen."""
+
+    def __init__(self, model: bytes, earlier_sizes: Mapping[str, int] | None = None) -> None:
+        self.model, self.earlier_sizes = model, earlier_sizes or {}
+        self._earlier: dict[int, Vocabulary] = {}
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.size: int = self._pieces.get_piece_size()
         controls = [index for index in range(EOS + 1, self.size) if self._pieces.is_control(index)]
         self._tags = {self._pieces.id_to_piece(index)[2:-1]: index for index in controls}
+        self._unused = [index for index in range(self.size) if self._pieces.is_unused(index)]
+
+    def of(self, direction: Direction) -> "Vocabulary":
+        """Pieces are only ever appended, so an earlier vocabulary is the start of this one."""
+        size = max(self.earlier_sizes.get(code, self.size) for code in direction)
+        if size < self.size and size not in self._earlier:
+            proto = self._proto()
+            del proto.pieces[size:]
+            self._earlier[size] = Vocabulary(proto.SerializeToString())
+        return self._earlier.get(size, self)
+
+    def _proto(self) -> Any:
+        return sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """`lines` are clean. Tags are control symbols, so no text encodes to one."""
@@ -50,7 +69,7 @@ class Vocabulary:
     def is_text(self, rows: int) -> Bool[np.ndarray, " rows"]:
         """Which of an embedding table's rows stand for text, and not for a special id, a tag or padding."""
         text = np.arange(rows) < self.size
-        text[[PAD, UNKNOWN, BOS, EOS, *self._tags.values()]] = False
+        text[[PAD, UNKNOWN, BOS, EOS, *self._tags.values(), *self._unused]] = False
         return text
 
     def is_output(self, rows: int) -> Bool[np.ndarray, " rows"]:
@@ -59,17 +78,32 @@ class Vocabulary:
     def pieces(self) -> list[str]:
         return self._pieces.id_to_piece(list(range(self.size)))
 
-    def with_tags(self, languages: Sequence[str]) -> "Vocabulary":
-        """Appends the tags that are missing. Existing ids keep their meaning."""
-        proto = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
-        for language in languages:
-            if codes.match(language, self._tags) is None:
-                proto.pieces.add(piece=_tag(language), score=0.0, type=proto.SentencePiece.CONTROL)
+    def lacks(self, languages: Sequence[str]) -> list[str]:
+        return [code for code in languages if codes.match(code, self._tags) is None]
+
+    def grown(self, languages: Sequence[str], sentences: Sequence[str], most_pieces: int) -> "Vocabulary":
+        """Appends the missing tags, and pieces for the characters in `sentences` that would be spelled in bytes.
+
+        Each new piece has a new character, so text without one is split as before. The new ids start after the padding
+        of the embedding table, whose rows have been part of the softmax and must keep their values.
+        """
+        if not self.lacks(languages):
+            return self
+        proto, known = self._proto(), set(self.pieces())
+        for index in range(self.size, table_rows(self.size)):
+            proto.pieces.add(piece=f"<unused {index}>", type=proto.SentencePiece.UNUSED)
+        for language in self.lacks(languages):
+            proto.pieces.add(piece=_tag(language), type=proto.SentencePiece.CONTROL)
+        if most_pieces and sentences:
+            kind = proto.trainer_spec.ModelType.Name(proto.trainer_spec.model_type).lower()
+            learned = learn_vocabulary(sentences, [], EOS + 1 + _BYTES + max(most_pieces, _FEWEST_LEARNED_PIECES), kind)
+            normal = [each for each in learned._proto().pieces if each.type == each.NORMAL]
+            proto.pieces.extend([each for each in normal if not known.issuperset(each.piece)][:most_pieces])
         return Vocabulary(proto.SerializeToString())
 
 
 def learn_vocabulary(sentences: Sequence[str], languages: Sequence[str], size: int, kind: str) -> Vocabulary:
-    reserved = EOS + 1 + len(languages) + 256
+    reserved = EOS + 1 + len(languages) + _BYTES
     if size < reserved + _FEWEST_LEARNED_PIECES:
         raise UserError(
             f"data.vocab_size={size} leaves no room beside the 256 bytes, tags and special ids. "

@@ -1,7 +1,7 @@
 """Each layer's activations for given sentences, teacher-forced."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -51,12 +51,36 @@ def activation_names(model: Transformer, side: str) -> list[str]:
     return [f"{side}_embeddings", *(f"{side}_{number + 1}" for number in range(layers))]
 
 
-def _encoded(translator: Translator, lines: Sequence[str]) -> list[list[int]]:
-    encoded = translator.vocabulary.encode(lines)
-    for number, pieces in enumerate(encoded, start=1):
+def _encoded(translator: Translator, direction: Direction, lines: Sequence[str]) -> list[list[int]]:
+    encoded = translator.vocabulary.of(direction).encode(lines)
+    for line, pieces in zip(lines, encoded, strict=True):
         if len(pieces) + 2 > MAX_TOKENS:
-            raise UserError(f"Sentence {number} has over {MAX_TOKENS} tokens, the limit for activations. Split it.")
+            raise UserError(
+                f"The sentence {line[:40]!r}... has over {MAX_TOKENS} tokens, which is the limit. Split it."
+            )
     return encoded
+
+
+def encoded_sides(
+    translator: Translator, direction: Direction, lines: Sequence[str], references: Sequence[str] | None
+) -> list[list[list[int]]]:
+    """The ids of the sources and, if there are references, of the targets."""
+    sources = [
+        translator.vocabulary.source_ids(each, direction.target) for each in _encoded(translator, direction, lines)
+    ]
+    if references is None:
+        return [sources]
+    return [sources, [[*each, EOS] for each in _encoded(translator, direction, references)]]
+
+
+def padded_batches(
+    translator: Translator, sides: Sequence[Sequence[list[int]]], batch_size: int
+) -> Iterator[tuple[list[int], list[Sentences]]]:
+    """The numbers of each batch's sentences, and an array for each side."""
+    lengths = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
+    for members, rows, length in batches(lengths, batch_size, sharding.row_shards(translator.mesh)):
+        arrays = (padded([side[index] for index in members], length, rows) for side in sides)
+        yield members, [sharding.to_devices(array, translator.mesh, "rows") for array in arrays]
 
 
 def sentence_activations(
@@ -68,18 +92,10 @@ def sentence_activations(
 ) -> dict[str, Float[np.ndarray, "sentences width"]]:
     """Means over each sentence's pieces. The decoder's layers are included if there are references."""
     model, parameters = translator.along(direction)
-    sides = [[translator.vocabulary.source_ids(pieces, direction.target) for pieces in _encoded(translator, lines)]]
-    names = activation_names(model, "encoder")
-    if references is not None:
-        sides.append([[*pieces, EOS] for pieces in _encoded(translator, references)])
-        names += activation_names(model, "decoder")
+    sides = encoded_sides(translator, direction, lines, references)
+    names = [name for side in ("encoder", "decoder")[: len(sides)] for name in activation_names(model, side)]
     means = np.zeros((len(names), len(lines), model.config.width), np.float32)
-    lengths = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
-    for members, rows, length in batches(lengths, batch_size, sharding.row_shards(translator.mesh)):
-        source, *target = (
-            sharding.to_devices(padded([side[index] for index in members], length, rows), translator.mesh, "rows")
-            for side in sides
-        )
+    for members, (source, *target) in padded_batches(translator, sides, batch_size):
         found = _forward(model, parameters, source, target[0] if target else None, pooled=True)
         means[:, members] = sharding.to_host(found)[:, : len(members)]
     return dict(zip(names, means, strict=True))
@@ -89,7 +105,7 @@ def token_activations(
     translator: Translator, inputs: dict[Direction, Sequence[str]], batch_size: int = 64
 ) -> dict[str, Float[np.ndarray, "directions tokens width"]]:
     """The encoder's states at every piece. Rows correspond only if every direction reads the same pieces."""
-    pieces, *others = (_encoded(translator, lines) for lines in inputs.values())
+    pieces, *others = (_encoded(translator, *each) for each in inputs.items())
     for direction, other in zip(list(inputs)[1:], others, strict=True):
         if other != pieces:
             raise UserError(
@@ -102,12 +118,7 @@ def token_activations(
     for number, direction in enumerate(inputs):
         model, parameters = translator.along(direction)
         sources = [translator.vocabulary.source_ids(each, direction.target) for each in pieces]
-        for members, rows, length in batches(
-            [len(ids) for ids in sources], batch_size, sharding.row_shards(translator.mesh)
-        ):
-            source = sharding.to_devices(
-                padded([sources[index] for index in members], length, rows), translator.mesh, "rows"
-            )
+        for members, (source,) in padded_batches(translator, [sources], batch_size):
             found = sharding.to_host(_forward(model, parameters, source, None, pooled=False))
             for row, index in enumerate(members):
                 states[:, number, starts[index] : starts[index + 1]] = found[:, row, 1 : 1 + len(pieces[index])]

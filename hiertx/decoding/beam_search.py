@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from hiertx.data.special_ids import BOS, EOS, PAD
+from hiertx.data.special_ids import BOS, EOS, PAD, VOCABULARY_MULTIPLE
 from hiertx.model.attention import KeyValues
 from hiertx.model.blocks import Parameters
-from hiertx.model.sharding import VOCABULARY_MULTIPLE, constrain
+from hiertx.model.sharding import constrain
 from hiertx.model.transformer import Transformer, run
 
 

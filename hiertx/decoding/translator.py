@@ -1,6 +1,7 @@
 """Text in, text out: the one path that validation, `evaluate`, `translate` and the Python API all take."""
 
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -10,8 +11,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Int
 
-from hiertx.data.special_ids import EOS
+from hiertx.data.special_ids import EOS, table_rows
 from hiertx.data.vocabulary import Vocabulary
 from hiertx.decoding.scheduling import Scheduler
 from hiertx.errors import UserError
@@ -23,7 +25,14 @@ from hiertx.model.transformer import Transformer
 log = logging.getLogger(__name__)
 
 MAX_BEAM = 64
-_gather = jax.jit(gather, static_argnums=0)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _one_path(
+    model: Transformer, vocab_size: int, parameters: Parameters, route: Int[np.ndarray, "1 layers"]
+) -> Parameters:
+    table = parameters["embedding"]["table"][:, : table_rows(vocab_size)]
+    return gather(model, parameters, route) | {"embedding": {"table": table}}
 
 
 @dataclass(frozen=True)
@@ -62,12 +71,14 @@ class Translator:
         return self.model.mesh
 
     def along(self, direction: Direction) -> tuple[Transformer, Parameters]:
-        """One direction as an ordinary float32 Transformer."""
+        """One direction as an ordinary float32 Transformer, without the pieces that came after it was frozen."""
         config = dataclasses.replace(
             self.model.config, dtype="float32", remat=False, tree="", source_tree="", target_tree=""
         )
         route = np.array([self.routes.path(direction)], np.int32)
-        return for_groups(self.model, 1).clone(config=config), _gather(self.model, self.parameters, route)
+        size = self.vocabulary.of(direction).size
+        model = for_groups(self.model, 1).clone(config=config, vocab_size=size)
+        return model, _one_path(self.model, size, self.parameters, route)
 
     def best(self, inputs: Mapping[Direction, Sequence[str]], options: SearchOptions) -> dict[Direction, list[str]]:
         return {
@@ -79,7 +90,8 @@ class Translator:
     ) -> dict[Direction, list[list[Translation]]]:
         """`options.beam` translations of each clean line, best first. A line with no text stays empty."""
         parts = {
-            each: [self._parts(pieces) for pieces in self.vocabulary.encode(lines)] for each, lines in inputs.items()
+            each: [self._parts(pieces) for pieces in self.vocabulary.of(each).encode(lines)]
+            for each, lines in inputs.items()
         }
         if long_lines := sum(len(line) > 1 for lines in parts.values() for line in lines):
             log.info(
@@ -89,7 +101,7 @@ class Translator:
         # Directions that run the same blocks differ only in their tags, so they share batches.
         sharing: dict[tuple[int, ...], list[Direction]] = {}
         for direction in inputs:
-            sharing.setdefault(tuple(self.routes.path(direction)), []).append(direction)
+            sharing.setdefault((*self.routes.path(direction), self.vocabulary.of(direction).size), []).append(direction)
         results = {}
         for directions in sharing.values():
             sources = [
@@ -117,7 +129,7 @@ class Translator:
         self, sources: list[list[int]], direction: Direction, options: SearchOptions
     ) -> list[list[Translation]]:
         model, parameters = self.along(direction)
-        is_text = self.vocabulary.is_text(parameters["embedding"]["table"].shape[1])
+        is_text = self.vocabulary.of(direction).is_text(parameters["embedding"]["table"].shape[1])
         scheduler = Scheduler(model, parameters, is_text, options.beam, options.length_penalty, options.batch_size)
         return [[self._translation(*hypothesis) for hypothesis in ranked] for ranked in scheduler.search(sources)]
 

@@ -1,4 +1,4 @@
-"""BLEU, chrF and the off-target rate of each direction."""
+"""BLEU, chrF, chrF++ and the off-target rate of each direction."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -46,7 +46,7 @@ def score_outputs(
     directions: dict[str, dict[str, Any]] = {}
     for direction, hypotheses in outputs.items():
         references = [target for _, target in sets[direction]]
-        metrics = {"bleu": bleu_metric(direction.target), "chrf": CHRF()}
+        metrics = {"bleu": bleu_metric(direction.target), "chrf": CHRF(), "chrf++": CHRF(word_order=2)}
         directions[str(direction)] = {
             **{name: metric.corpus_score(hypotheses, [references]).score for name, metric in metrics.items()},
             "off_target": guesser.off_target_rate(hypotheses, direction.target),
@@ -55,6 +55,7 @@ def score_outputs(
             "signatures": {name: str(metric.get_signature()) for name, metric in metrics.items()},
         }
     mean = {
-        name: float(np.mean([each[name] for each in directions.values()])) for name in ("bleu", "chrf", "off_target")
+        name: float(np.mean([each[name] for each in directions.values()]))
+        for name in ("bleu", "chrf", "chrf++", "off_target")
     }
     return {"directions": directions, "mean": mean}

@@ -17,11 +17,8 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, PyTree, Shaped
 
 from hiertx.config import MeshConfig, ModelConfig
+from hiertx.data.special_ids import VOCABULARY_MULTIPLE
 from hiertx.errors import UserError
-
-# The embedding table has a multiple of this many rows whatever the mesh, so a checkpoint fits any tensor axis
-# that divides it.
-VOCABULARY_MULTIPLE = 64
 
 _ROWS = ("data", "fsdp")
 _WEIGHTS = {

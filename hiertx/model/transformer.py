@@ -9,12 +9,13 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from hiertx.config import ModelConfig
+from hiertx.data.special_ids import table_rows
 from hiertx.model.attention import KeyValues, Mask
 from hiertx.model.dropout import NO_DROPOUT, Dropout
 from hiertx.model.layers import DecoderLayer, EncoderLayer, LayerSpec, Norm
 from hiertx.model.operations import Tokens
 from hiertx.model.segments import Ids, decoder_inputs, segments
-from hiertx.model.sharding import VOCABULARY_MULTIPLE, constrain
+from hiertx.model.sharding import constrain
 
 Layer = TypeVar("Layer", EncoderLayer, DecoderLayer)
 
@@ -38,8 +39,7 @@ class Embedding(nn.Module):
 
     def setup(self) -> None:
         width = self.spec.config.width
-        rows = -(-self.vocab_size // VOCABULARY_MULTIPLE) * VOCABULARY_MULTIPLE
-        self.table = self.param("table", nn.initializers.normal(width**-0.5), (1, rows, width))
+        self.table = self.param("table", nn.initializers.normal(width**-0.5), (1, table_rows(self.vocab_size), width))
 
     def __call__(self, ids: Ids, positions: Int[Array, "#groups #rows #length"], longest: int) -> Tokens:
         width = self.spec.config.width

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from hiertx.config import Config, Request
@@ -28,6 +29,8 @@ LOCAL_KEYS = (
     "data.dir", "mesh.data", "mesh.fsdp", "mesh.tensor", "model.fused_attention",
     "train.log_every", "train.checkpoint_every", "train.keep_checkpoints",
 )  # fmt: skip
+# Only their last names count, for the same reason.
+FOLDER_KEYS = ("data.extra_dirs", "data.dev_dir", "data.test_dir")
 _TREE_KEYS = ("model.tree", "model.source_tree", "model.target_tree")
 _NO_TREE = dict.fromkeys(_TREE_KEYS, "") | {"model.sharing": "full", "train.shared_first": 0.0, "train.pull": 0.0}
 _ONE_DIRECTION = _NO_TREE | {
@@ -62,6 +65,8 @@ class Run:
         defaults, ignored = Config().flat(), LOCAL_KEYS + _TREE_KEYS
         found = {key: value for key, value in self.config.flat().items() if value != defaults[key]}
         found = {key: value for key, value in found.items() if key not in ignored}
+        for key in found.keys() & FOLDER_KEYS:
+            found[key] = [PurePath(each.strip()).name for each in found[key].split(",")]
         if self.config.model.sharing == "tree" and not self.derive_trees:
             routes = build_routes(self.config.model, *zip(*self.directions, strict=True))
             found["routes"] = routes.encoder.table + routes.decoder.table

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from hiertx.data.corpus import CorpusFolder
 from hiertx.data.recipes import find_partners
+from hiertx.data.sources import Sources
 from hiertx.data.splits import DirectionText
 from hiertx.decoding.translator import SearchOptions
 from hiertx.evaluation import bootstrap
@@ -71,6 +71,5 @@ def make_record(workdir: Workdir, progress: Progress, split: str, beam: int, par
 
 def _unseen(workdir: Workdir, direction: Direction, sources: set[str]) -> set[str]:
     """Only the direction's own training text counts, so that every system is scored on the same sentences."""
-    data = workdir.config().data
-    text = DirectionText(CorpusFolder(data.dir), direction, data.holdout_rows)
+    text = DirectionText(Sources(workdir.config().data), direction)
     return sources - {source for source, _ in text.training_pairs(Counter()) if source in sources}

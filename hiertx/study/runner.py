@@ -75,8 +75,7 @@ class Runner:
             raise UserError(f"{workdir.root} holds a run with other settings. Use a new --workdir.")
         workdir.write_json(marker, run.settings)
         if run.rows:
-            write_subset(run, workdir.root / "corpus")
-            values["data.dir"] = str(workdir.root / "corpus")
+            values |= write_subset(run, workdir.root / "corpus")
         if run.parent and is_new:
             parent, _ = self._trained(run.parent)
             values["train.init_from"] = str(parent.root)
@@ -98,6 +97,4 @@ def _multiway(run: Run) -> str | None:
 
 
 def _digests(run: Run) -> dict[str, str]:
-    if not run.config.data.dir:
-        raise UserError("data.dir is empty. Set it, as in --config.data.dir=path/to/corpus.")
-    return {str(each): text_digest(run.config.data.dir, each) for each in run.directions}
+    return {str(each): text_digest(run.config.data, each) for each in run.directions}

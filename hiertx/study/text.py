@@ -8,27 +8,34 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from etils import epath
 
-from hiertx.data.corpus import CorpusFolder, ParallelFiles
+from hiertx.config import DataConfig
+from hiertx.data.corpus import ParallelFiles
 from hiertx.data.sampling import permuted
+from hiertx.data.sources import Sources
 from hiertx.data.text import Pair
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
-from hiertx.study.plan import Run
+from hiertx.study.plan import FOLDER_KEYS, Run
 
-_SPLITS = ("train", "dev", "test")
+
+def _splits(data: DataConfig, direction: Direction) -> Iterator[tuple[str, ParallelFiles]]:
+    sources = Sources(data)
+    yield from (("train", files) for files in sources.training(direction).values())
+    yield from ((split, files) for split in ("dev", "test") if (files := sources.evaluation(split, direction)))
+
+
+def text_digest(data: DataConfig, direction: Direction) -> str:
+    """Of the clean pairs, so that the files' names and layout do not matter."""
+    return _digest(DataConfig(data.dir, data.extra_dirs, data.dev_dir, data.test_dir, data.weights), direction)
 
 
 @functools.cache
-def text_digest(folder: str, direction: Direction) -> str:
-    """Of the clean pairs, so that the files' names and layout do not matter."""
-    corpus, digest = CorpusFolder(folder), hashlib.sha256()
-    if not corpus.find("all", direction):
-        corpus.require("train", direction)
-    for split in (*_SPLITS, "all"):
-        if files := corpus.find(split, direction):
-            digest.update(split.encode())
-            for source, target in files.rows():
-                digest.update(f"{source}\t{target}\n".encode())
+def _digest(data: DataConfig, direction: Direction) -> str:
+    digest = hashlib.sha256()
+    for split, files in _splits(data, direction):
+        digest.update(split.encode())
+        for source, target in files.rows():
+            digest.update(f"{source}\t{target}\n".encode())
     return digest.hexdigest()[:16]
 
 
@@ -42,13 +49,17 @@ def chosen_rows(files: ParallelFiles, start: int, stop: int) -> Iterator[Pair]:
     return itertools.compress(files.rows(), wanted)
 
 
-def write_subset(run: Run, out: epath.Path) -> None:
-    corpus = CorpusFolder(run.config.data.dir)
+def write_subset(run: Run, out: epath.Path) -> dict[str, str]:
+    """Returns the config keys that read it."""
     out.mkdir(parents=True, exist_ok=True)
-    for direction, split in itertools.product(run.directions, _SPLITS):
-        if files := corpus.require(split, direction) if split == "train" else corpus.find(split, direction):
+    for direction in run.directions:
+        splits = list(_splits(run.config.data, direction))
+        if len(dict(splits)) < len(splits):
+            raise UserError(f"study.rows needs one training corpus for each direction, but {direction} has several.")
+        for split, files in splits:
             span = run.rows.get(direction) if split == "train" else None
             _write(chosen_rows(files, *span) if span else files.rows(), out / f"{split}.{direction}", direction)
+    return {"data.dir": str(out)} | dict.fromkeys([*FOLDER_KEYS, "data.weights"], "")
 
 
 def _write(pairs: Iterable[Pair], prefix: epath.Path, direction: Direction) -> None:

@@ -14,7 +14,7 @@ from jaxtyping import Int
 
 from hiertx.config import Config
 from hiertx.data.packing import Packed
-from hiertx.data.recipes import Stream
+from hiertx.data.recipes import Stream, reserves_groups
 from hiertx.data.sampling import Sampler
 from hiertx.data.simultaneous import SentenceSampler
 from hiertx.data.special_ids import PAD
@@ -70,8 +70,9 @@ class BatchSource:
             self.shape = _fitted(config, mesh, self._sampler.groups, self._sampler.rows, length)
         else:
             self.shape = batch_shape(config, mesh, length)
-            exact = config.data.shares == "size" or config.train.low_resource == "regularise"
-            self._sampler = Sampler(list(map(len, packed)), shares, *self.shape[:2], config.seed, reserve=not exact)
+            self._sampler = Sampler(
+                list(map(len, packed)), shares, *self.shape[:2], config.seed, reserves_groups(config)
+            )
 
     def _draw(self, step: int) -> tuple[Int[np.ndarray, " groups"], BatchShape, _Read]:
         sampler = self._sampler

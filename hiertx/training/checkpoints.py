@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -54,9 +54,8 @@ class Checkpoints:
         folders = self._folder.iterdir() if self._folder.exists() else []
         return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
 
-    def save(self, state: State, progress: Progress, keep: int) -> None:
+    def save(self, items: Mapping[str, PyTree], progress: Progress, keep: int) -> None:
         """Older checkpoints go only once the new one is whole. The best one always stays."""
-        items = state._asdict()
         record = {
             "progress": dataclasses.asdict(progress),
             "checksums": {k: int(_checksum(v)) for k, v in items.items()},

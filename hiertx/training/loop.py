@@ -13,7 +13,7 @@ import numpy as np
 
 from hiertx.config import Request
 from hiertx.data.packing import Packed
-from hiertx.data.recipes import build_streams
+from hiertx.data.recipes import streams_of
 from hiertx.errors import RunError, Stopped
 from hiertx.evaluation.scores import evenly_spaced
 from hiertx.languages.codes import Direction
@@ -22,13 +22,14 @@ from hiertx.model.blocks import count_parameters
 from hiertx.training import branching, hosts, lock, schedule
 from hiertx.training.batches import BatchSource
 from hiertx.training.checkpoints import Checkpoints
+from hiertx.training.freezing import frozen_part
 from hiertx.training.reporter import Reporter
 from hiertx.training.restore import model_of, restore, translator_of
 from hiertx.training.schedule import Progress
 from hiertx.training.setup import directions_of, set_up
 from hiertx.training.signals import stop_requests
 from hiertx.training.step import Outcome, State, compile_step, initial_state, shardings_of, state_shapes
-from hiertx.training.transfer import transferred
+from hiertx.training.transfer import new_tags, transferred
 from hiertx.training.validation import validate
 from hiertx.workdir import Workdir
 
@@ -78,8 +79,10 @@ class Run:
         parent = Workdir.open(self.config.train.init_from)
         translator, step = restore(parent, self.mesh)
         log.info("Starting from step %d of %s", step, parent.root)
+        routes = self.workdir.routes()
+        tags = new_tags(routes.decoder, translator.routes.decoder, self.workdir.vocabulary(), translator.vocabulary)
         copy = functools.partial(
-            transferred, config=self.config.model, routes=self.workdir.routes(), parent_routes=translator.routes
+            transferred, config=self.config.model, routes=routes, parent_routes=translator.routes, tags=tags
         )
         parameters = jax.jit(copy, out_shardings=shardings_of(self.shapes.parameters))(
             state.parameters, translator.parameters
@@ -92,15 +95,14 @@ class Run:
     def _batch_source(self) -> BatchSource:
         corpus, routes = self.workdir.corpus(), self.workdir.routes()
         reports = {each: corpus["directions"][str(each)] for each in directions_of(self.workdir)}
-        unit = "pairs" if self.config.train.sentences_per_direction else "rows"
-        pairs, units = ({each: report[key] for each, report in reports.items()} for key in ("pairs", unit))
-        streams = build_streams(self.config, pairs, units, routes)
+        streams = streams_of(self.config, reports, routes)
         for each in streams:
             if each.weight != 1:
                 log.info("The route of %s learns from %s with a weight of %.3f", each.route, each.data, each.weight)
-        packed, paths = [self._packed[each.data] for each in streams], [routes.path(each.route) for each in streams]
+        packed = [self._packed[each.data][slice(*each.rows)] for each in streams]
+        paths = [routes.path(each.route) for each in streams]
         source = BatchSource(self.config, self.mesh, streams, packed, np.array(paths, np.int32))
-        if source.shape.padded_rows > source.shape.rows and unit == "rows":
+        if source.shape.padded_rows > source.shape.rows and not self.config.train.sentences_per_direction:
             log.warning(
                 "Each group's %d rows are padded to %d to fit the mesh. train.batch_tokens=%d would fill them.",
                 source.shape.rows, source.shape.padded_rows, math.prod(source.shape.padded),
@@ -122,7 +124,8 @@ class Run:
             f"{count_parameters(self.shapes.parameters):,}", self.mesh.size, jax.default_backend(),
             f"resuming from step {progress.step}" if progress.step else "compiling the step",
         )  # fmt: skip
-        compiled = functools.cache(functools.partial(compile_step, self.model, self.config, self.shapes))
+        frozen = frozen_part(self.workdir)
+        compiled = functools.cache(functools.partial(compile_step, self.model, self.config, self.shapes, frozen=frozen))
         compiled(source.shape.padded)
         first_blocks = np.zeros((source.shape.groups, len(self.model.block_counts)), np.int32)
         shared_routes = sharding.to_devices(first_blocks, self.mesh, "replicated")
@@ -214,4 +217,4 @@ class Run:
         self._fill_unused_blocks()
         if self.reporter:
             self.reporter.metrics.publish()
-        self.checkpoints.save(self.state, self.progress, self.config.train.keep_checkpoints)
+        self.checkpoints.save(self.state._asdict(), self.progress, self.config.train.keep_checkpoints)

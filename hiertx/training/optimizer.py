@@ -1,5 +1,7 @@
 """Adafactor per block. Blocks that a step did not touch keep their weights, moments and step count exactly."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -7,9 +9,24 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from hiertx.config import TrainConfig
 from hiertx.model.blocks import Parameters, routed_layers, take
-from hiertx.model.transformer import Transformer
+from hiertx.model.transformer import Transformer, layer_names
 
 Moments = dict[str, optax.OptState]
+
+
+class Frozen(NamedTuple):
+    """New blocks and embedding rows come after the old ones, so counts say which are frozen."""
+
+    blocks: tuple[int, ...]
+    rows: int
+
+
+def without_frozen(model: Transformer, gradients: Parameters, frozen: Frozen) -> Parameters:
+    """Leaves out the layers with no new block, which saves computing them. A row whose gradient is always zero gets
+    an update of exactly zero from Adafactor."""
+    layers = zip(layer_names(model.config), model.block_counts, frozen.blocks, strict=True)
+    table = gradients["embedding"]["table"].at[:, : frozen.rows].set(0)
+    return {name: gradients[name] for name, count, old in layers if count > old} | {"embedding": {"table": table}}
 
 
 def _adafactor(config: TrainConfig, learning_rate: Float[Array, ""] | float) -> optax.GradientTransformation:
@@ -51,6 +68,7 @@ def apply_gradients(
     routes: Int[Array, "groups layers"],
     learning_rate: Float[Array, ""],
     accept: Bool[Array, ""],
+    frozen: Frozen | None = None,
 ) -> tuple[Parameters, Moments]:
     """`gradients` are those of the gathered blocks. Nothing changes unless `accept`."""
 
@@ -73,11 +91,11 @@ def apply_gradients(
         if config.pull:
             parents = jnp.full(slots, -1).at[slot_of_group].set(_parents(model, routes, column))
             updated = (_pulled(updated[0], parents, learning_rate * config.pull), updated[1])
-        written = jnp.where(accept, touched, count)
+        written = jnp.where(accept & (touched >= (frozen.blocks[column] if frozen else 0)), touched, count)
         return jax.tree.map(lambda old, new: old.at[written].set(new, mode="drop"), stack, updated)
 
     columns = routed_layers(model)
-    new_parameters, new_moments = {}, {}
+    new_parameters, new_moments = dict(parameters), dict(moments)
     for name, gradient in gradients.items():
         stack = (parameters[name], moments[name])
         stack = update_routed(stack, gradient, columns[name]) if name in columns else update_shared(stack, gradient)

@@ -7,12 +7,14 @@ from hiertx.config import Config, Request
 from hiertx.data.fingerprint import check_unchanged
 from hiertx.data.prepare import prepare
 from hiertx.data.recipes import find_partners, named_partners
+from hiertx.data.vocabulary import Vocabulary
 from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
 from hiertx.model.sharding import make_mesh
 from hiertx.training.checkpoints import Checkpoints
+from hiertx.training.freezing import freeze
 from hiertx.training.transfer import check_same_shape
 from hiertx.workdir import Workdir
 
@@ -42,9 +44,14 @@ def set_up(workdir: Workdir, request: Request) -> None:
         return
     saved = workdir.config()
     manifest = workdir.read_json(workdir.manifest_file)
+    if manifest.get("inference_only"):
+        raise UserError(
+            f"{workdir.root} holds a model for inference only, with no optimizer state or training text. To train it "
+            "further, use a new workdir, with train.init_from set to this one."
+        )
     config = resumed_config(saved, manifest["config_file_values"], request)
     make_mesh(config.mesh, config.model)
-    check_unchanged(config.data.dir, workdir.corpus()["files"])
+    check_unchanged(config.data, workdir.corpus()["files"])
     if config != saved:
         workdir.write_config(config)
     if not request.file_values.items() <= manifest["config_file_values"].items():
@@ -86,11 +93,15 @@ def _create(workdir: Workdir, request: Request) -> None:
     routes = build_routes(
         config.model, sources + [each.source for each in directions], targets + [each.target for each in directions]
     )
+    vocabulary, prepared_as, frozen = Vocabulary(parent.vocabulary().model) if parent else None, config, None
+    if config.train.freeze:
+        if parent is None:
+            raise UserError("train.freeze freezes the model in train.init_from. Set that too.")
+        prepared_as, routes, vocabulary, frozen = freeze(config, routes, directions, parent)
     named_partners(config.data.partners, directions)
     workdir.claim(request.file_values)
-    report, piece_counts = prepare(
-        workdir, config, directions, routes.languages, parent.vocabulary() if parent else None
-    )
+    report, piece_counts = prepare(workdir, prepared_as, directions, routes.languages, vocabulary)
+    report["frozen"] = frozen
     find_partners({each: report["directions"][str(each)]["pairs"] for each in directions}, routes, config.data.partners)
     report["inherited_pairs"] = {str(each): size for each, size in corpus_sizes(parent).items()} if parent else {}
     if parent:

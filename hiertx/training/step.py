@@ -15,7 +15,7 @@ from hiertx.model.dropout import Dropout
 from hiertx.model.loss import summed_loss
 from hiertx.model.segments import Ids
 from hiertx.model.transformer import Transformer, initial_parameters
-from hiertx.training.optimizer import Moments, apply_gradients, initial_moments
+from hiertx.training.optimizer import Frozen, Moments, apply_gradients, initial_moments, without_frozen
 
 
 class State(NamedTuple):
@@ -37,7 +37,13 @@ class Outcome(NamedTuple):
 
 
 def train_step(
-    model: Transformer, config: Config, state: State, batch: Batch, step: Int[Array, ""], rate: Float[Array, ""]
+    model: Transformer,
+    config: Config,
+    state: State,
+    batch: Batch,
+    step: Int[Array, ""],
+    rate: Float[Array, ""],
+    frozen: Frozen | None = None,
 ) -> tuple[State, Outcome]:
     groups, rows, length = batch.source.shape
     key = jax.random.fold_in(jax.random.key(config.seed), step)
@@ -53,11 +59,13 @@ def train_step(
 
     differentiate = functools.partial(jax.value_and_grad(mean_loss), gathered)
     loss, gradients = _accumulated(differentiate, config.train.accumulation, batch.source, batch.target, bits)
+    if frozen:
+        gradients = without_frozen(model, gradients, frozen)
     if model.mesh is not None:
         gradients = jax.lax.with_sharding_constraint(gradients, sharding.for_weights(gradients, model.mesh))
     # Adafactor squares gradients, so one whose square overflows would spoil the moments too.
     finite = jnp.isfinite(loss + sum(jnp.square(gradient).sum() for gradient in jax.tree.leaves(gradients)))
-    updated = apply_gradients(model, config.train, *state, gradients, batch.routes, rate, accept=finite)
+    updated = apply_gradients(model, config.train, *state, gradients, batch.routes, rate, finite, frozen)
     return State(*updated), Outcome(loss, tokens, finite)
 
 
@@ -89,7 +97,9 @@ def initial_state(model: Transformer, config: Config, shapes: State) -> State:
     return jax.jit(lambda: _fresh_state(model, config), out_shardings=shardings_of(shapes))()
 
 
-def compile_step(model: Transformer, config: Config, shapes: State, shape: tuple[int, ...]) -> jax.stages.Compiled:
+def compile_step(
+    model: Transformer, config: Config, shapes: State, shape: tuple[int, ...], frozen: Frozen | None = None
+) -> jax.stages.Compiled:
     """Compiles from shapes alone. The result cannot compile again: it refuses any other shape."""
     assert model.mesh is not None
     everywhere = sharding.named(model.mesh, "replicated")
@@ -99,6 +109,6 @@ def compile_step(model: Transformer, config: Config, shapes: State, shape: tuple
     weights: Any = jax.ShapeDtypeStruct((groups,), jnp.float32, sharding=everywhere)
     step, rate = (jax.ShapeDtypeStruct((), dtype, sharding=everywhere) for dtype in (jnp.int32, jnp.float32))
     jitted = jax.jit(
-        train_step, static_argnums=(0, 1), donate_argnums=2, out_shardings=(shardings_of(shapes), everywhere)
+        train_step, static_argnums=(0, 1, 6), donate_argnums=2, out_shardings=(shardings_of(shapes), everywhere)
     )
-    return jitted.lower(model, config, shapes, Batch(ids, ids, routes, weights), step, rate).compile()
+    return jitted.lower(model, config, shapes, Batch(ids, ids, routes, weights), step, rate, frozen).compile()

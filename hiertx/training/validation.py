@@ -36,7 +36,7 @@ def validate(
 
 def _packed(translator: Translator, pairs: Sequence[Pair], direction: Direction) -> Packed:
     """The pairs that fit a row. Should none fit, the shortest one still gives a loss."""
-    encoded = encode_pairs(pairs, translator.vocabulary, direction.target)
+    encoded = encode_pairs(pairs, translator.vocabulary, direction)
     length = max(translator.row_length, min(map(pair_length, encoded)))
     return pack([pair for pair in encoded if pair_length(pair) <= length], length)
 

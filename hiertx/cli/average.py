@@ -1,0 +1,10 @@
+import argparse
+
+from hiertx.cli import runtime
+from hiertx.training.copies import average
+from hiertx.workdir import Workdir
+
+
+def run(arguments: argparse.Namespace) -> None:
+    runtime.configure()
+    average(Workdir.open(arguments.workdir), Workdir(arguments.out), arguments.last)

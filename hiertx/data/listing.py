@@ -1,0 +1,88 @@
+"""Lists a corpus folder or zip file, and gives each publisher's files the names of hiertx's own layouts."""
+
+import contextlib
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+from etils import epath
+
+from hiertx.errors import UserError
+
+
+@dataclass(frozen=True)
+class ZipMember:
+    """As much of a path as reading needs. Nothing is ever extracted."""
+
+    archive: epath.Path
+    member: str
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.member).name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.member).suffix
+
+    def stat(self) -> Any:
+        return self.archive.stat()
+
+    @contextlib.contextmanager
+    def open(self, mode: str) -> Iterator[IO[bytes]]:
+        with _opened(self.archive) as members, members.open(self.member) as stream:
+            yield stream
+
+    def __str__(self) -> str:
+        return f"{self.archive}/{self.member}"
+
+
+File = epath.Path | ZipMember
+
+# Where FLORES-200, NTREX, OPUS-100 and mtdata keep their text.
+_SUBFOLDERS = re.compile(
+    r"(flores200_dataset/)?(dev/|devtest/)?|(NTREX[^/]*/){1,2}|train-parts/"
+    r"|(opus-100-corpus/)?(v1\.0/)?((supervised|zero-shot)/)?([a-z]{2}-[a-z]{2}/)?"
+)
+_RENAMINGS = [
+    (r"opus\.([a-z]+-[a-z]+)-(train|dev|test)\.([a-z]+)", r"\2.\1.\3"),  # OPUS-100
+    (r"([a-z]{3}_[A-Z][a-z]{3})\.dev", r"dev.\1"),  # FLORES-200
+    (r"([a-z]{3}_[A-Z][a-z]{3})\.devtest", r"test.\1"),
+    (r"newstest2019-(?:src|ref)\.([\w-]+)\.txt", r"test.\1"),  # NTREX
+]
+_MTDATA_PART = re.compile(r"([^-]+-[^-]+-[^-]+)-([a-z]{3}\w*-[a-z]{3}\w*)\.(\w+)")
+
+
+@contextlib.contextmanager
+def _opened(archive: epath.Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with archive.open("rb") as stored, zipfile.ZipFile(stored) as members:
+            yield members
+    # A password raises RuntimeError, and so does a compression method that Python lacks.
+    except (zipfile.BadZipFile, RuntimeError) as error:
+        raise UserError(f"Cannot read {archive}: {error}. Download it again, or unzip it.") from error
+
+
+def list_files(location: epath.Path, inside: str = "") -> Iterator[tuple[str, File]]:
+    """Each file, with its path from `location`. Hidden ones, such as those that macOS adds, are left out."""
+    if location.suffix.lower() == ".zip" and location.is_file():
+        with _opened(location) as archive:
+            members = [ZipMember(location, name) for name in sorted(archive.namelist()) if not name.endswith("/")]
+        yield from ((inside + each.member, each) for each in members if not each.name.startswith("."))
+        return
+    for path in sorted(each for each in location.iterdir() if not each.name.startswith(".")):
+        folder = f"{inside}{path.name}/"
+        if path.suffix.lower() == ".zip" or (_SUBFOLDERS.fullmatch(folder) and path.is_dir()):
+            yield from list_files(path, folder)
+        else:
+            yield inside + path.name, path
+
+
+def own_name(name: str, folder: str) -> str:
+    """`name` has no suffix of compression."""
+    if folder == "train-parts":
+        return found.expand(r"\1.\2.\3") if (found := _MTDATA_PART.fullmatch(name)) else name
+    return next((found.expand(ours) for theirs, ours in _RENAMINGS if (found := re.fullmatch(theirs, name))), name)
