@@ -1,4 +1,4 @@
-"""The model of `hiertx demo`: nine languages into English, with encoder layers shared along their tree."""
+"""The model that `hiertx demo` takes through the loop: nine languages into English."""
 
 from ml_collections import ConfigDict
 

@@ -113,7 +113,7 @@ def test_without_oversampling_the_same_total_is_dealt_by_size():
 
 def test_a_step_that_outgrows_the_shape_loses_no_sentence(monkeypatch):
     monkeypatch.setattr(simultaneous, "_SIZING_STEPS", 1)
-    sampler = simultaneous.SentenceSampler([numbered(HIGH, 14)], [1.0], 5, seed=0)
+    sampler = simultaneous.SentenceSampler([numbered(HIGH, 8)], [1.0], 5, seed=0)
     batches = [sampler.draw(step)[1] for step in range(1, 81)]
     assert 1 < len({ids.shape for ids in batches}) < 4
     assert all((ids[1] == EOS).sum() == 5 for ids in batches)

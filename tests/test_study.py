@@ -46,7 +46,7 @@ def test_only_what_decides_a_result_makes_another_run():
     def ids(overrides):
         return [run.id for run in plan_of({}, overrides).runs]
 
-    assert ids({}) == ids({"data.dir": "elsewhere", "mesh.data": 2, "model.tree": "(tr,az);", "model.dropout": 0.1})
+    assert ids({}) == ids({"data.dir": "elsewhere", "mesh.data": 2, "model.source_tree": "(tr,az);", "model.dropout": 0.1})
     assert not set(ids({})) & set(ids({"train.steps": 7}))
     assert [a == b for a, b in zip(ids({}), ids({"train.pull": 2.0}), strict=True)] == [True, True, True, False]
 
@@ -241,7 +241,6 @@ def test_a_loop_with_nothing_to_compare_is_refused_before_training(tmp_path, cor
 
 
 def test_the_committed_scores_belong_to_the_shipped_study():
-    variants = ("trials",)
-    runs = [run for each in variants for run in make_plan(read_request(f"recipes:{each}", [])).runs]
+    runs = make_plan(read_request("recipes", [])).runs
     saved = [json.loads(path.read_bytes()) for path in (ROOT / "docs" / "results" / "recipes" / "scores").iterdir()]
     assert saved and all(record["settings"] in [run.settings for run in runs] for record in saved)

@@ -29,7 +29,8 @@ class OneDnnLinear(torch.autograd.Function):
     def forward(saved: Any, x: Tokens, weight: Float[Tensor, "out width"], bias: Tensor | None = None) -> Tensor:
         saved.save_for_backward(x, weight)
         saved.has_bias = bias is not None
-        return OneDnnLinear.times_transposed(x, weight, bias)
+        # The result is a view, which autograd would not let the ReLU overwrite.
+        return OneDnnLinear.times_transposed(x, weight, bias).detach()
 
     @staticmethod
     def backward(saved: Any, gradient: Float[Tensor, "*tokens out"]) -> tuple[Tensor, Tensor, Tensor | None]:

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 from etils import epath
 
@@ -40,7 +40,7 @@ class ZipMember:
         return f"{self.archive}/{self.member}"
 
 
-File = epath.Path | ZipMember
+File: TypeAlias = epath.Path | ZipMember
 
 # Where FLORES-200, NTREX, OPUS-100 and mtdata keep their text.
 _SUBFOLDERS = re.compile(

@@ -30,7 +30,8 @@ def log_probabilities(
 ) -> list[tuple[float, int]]:
     """Each target's natural log-probability, and its number of tokens. Both include EOS."""
     model, parameters = translator.along(direction)
-    sides, found = encoded_sides(translator, direction, sources, targets), {}
+    sides = encoded_sides(translator, direction, sources, targets)
+    found: dict[int, float] = {}
     for members, batch in padded_batches(translator, sides, batch_size):
         found |= dict(zip(members, sharding.to_host(_log_probabilities(model, parameters, *batch)), strict=False))
     return [(float(found[index]), len(ids)) for index, ids in enumerate(sides[1])]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Int
+from jaxtyping import Array, Int
 
 from hiertx.data.special_ids import EOS, table_rows
 from hiertx.data.vocabulary import Vocabulary
@@ -29,7 +29,7 @@ MAX_BEAM = 64
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _one_path(
-    model: Transformer, vocab_size: int, parameters: Parameters, route: Int[np.ndarray, "1 layers"]
+    model: Transformer, vocab_size: int, parameters: Parameters, route: Int[Array, "1 layers"]
 ) -> Parameters:
     table = parameters["embedding"]["table"][:, : table_rows(vocab_size)]
     return gather(model, parameters, route) | {"embedding": {"table": table}}
