@@ -57,6 +57,13 @@ class Bench:
         return Contender(command, workdir / "metrics.jsonl", counted="tokens")
 
     @functools.cached_property
+    def prepared(self) -> Workdir:
+        """The vocabulary and packed rows that every run on this text gets."""
+        workdir = self.scratch / "prepared"
+        subprocess.run(self.train_command(workdir, {"train.steps": 0}), check=True)
+        return Workdir.open(workdir)
+
+    @functools.cached_property
     def trained(self) -> Workdir:
         """Trained far enough for outputs of natural length. It stays in the scratch folder for later runs."""
         workdir = self.scratch / "trained"
@@ -66,8 +73,8 @@ class Bench:
 
     def job_for_peers(self, values: Mapping[str, Any], files: Mapping[str, Any]) -> Path:
         """A folder with `job.json`, which gives the model's shape, and with other JSON files."""
-        model, folder = self.trained.config().model, self.new_folder()
-        job = vars(model) | {"layers": model.encoder_layers, "vocab_size": self.trained.vocabulary().size}
+        model, folder = self.prepared.config().model, self.new_folder()
+        job = vars(model) | {"layers": model.encoder_layers, "vocab_size": self.prepared.vocabulary().size}
         for name, content in {"job.json": job | dict(values), **files}.items():
             (folder / name).write_text(json.dumps(content))
         return folder

@@ -25,8 +25,8 @@ def _fill(workdir: Workdir) -> dict[str, float]:
 
 
 def _job(bench: Bench, window_steps: int) -> Path:
-    tokens = round(bench.trained.config().train.batch_tokens * _fill(bench.trained)["target"])
-    ids = encode_pairs(bench.pairs("train"), bench.trained.vocabulary(), DIRECTION)
+    tokens = round(bench.prepared.config().train.batch_tokens * _fill(bench.prepared)["target"])
+    ids = encode_pairs(bench.pairs("train"), bench.prepared.vocabulary(), DIRECTION)
     return bench.job_for_peers({"target_tokens_per_step": tokens, "window_steps": window_steps}, {"ids.json": ids})
 
 

@@ -32,10 +32,11 @@ def decoded_lines(stream: IO[bytes], name: str) -> Iterator[str]:
             raise UserError(
                 f"{name}, line {number}: over the limit of {MAX_LINE_BYTES:,} bytes. Put one sentence on each line."
             )
-        if b"\0" in raw:
+        if 0 in raw:
             raise UserError(f"{name}, line {number}: a NUL byte, as in UTF-16 or a binary file. Save it as UTF-8 text.")
         try:
-            yield raw.decode("utf-8-sig")
+            # The utf-8-sig codec is written in Python, and takes several times as long.
+            yield raw.decode().removeprefix("\ufeff")
         except UnicodeDecodeError as error:
             raise UserError(f"{name}, line {number}: bytes that are not UTF-8. Save the file as UTF-8.") from error
 
