@@ -1,5 +1,4 @@
 import csv
-import json
 import shutil
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import sacrebleu
 from conftest import built_once
 from etils import epath
 from sacrebleu.significance import PairedTest
-from support import ROOT, TINY, assert_identical, lines_of, refusal, succeeds, train_flags
+from support import TINY, assert_identical, lines_of, refusal, succeeds, train_flags
 
 import hiertx
 from hiertx.cli.config_files import read_request
@@ -199,7 +198,7 @@ def test_a_study_goes_on_from_its_score_files_alone(tmp_path, study, corpus):
     succeeds(*study_flags(study, tmp_path), f"--config.data.dir={tmp_path / 'not here'}")
     assert not (tmp_path / "runs").exists()
     assert table(tmp_path / "results" / "differences.csv") == table(study / "work" / "results" / "differences.csv")
-    listed = succeeds(*study_flags(study, tmp_path), "--config.study.seeds=(0,1)", "--dry_run").stdout
+    listed = succeeds(*study_flags(study, tmp_path), "--config.study.seeds=0,1", "--dry_run").stdout
     assert (listed.count("scored"), listed.count("to do")) == (2, 2)
     assert "other text" in refusal(*study_flags(study, tmp_path), f"--config.data.dir={corpus}")
     assert "no scores" in refusal(*study_flags(study, tmp_path), "--config.train.steps=3", "--report_only")
@@ -240,7 +239,6 @@ def test_a_loop_with_nothing_to_compare_is_refused_before_training(tmp_path, cor
     assert not list(tmp_path.rglob("checkpoints"))
 
 
-def test_the_committed_scores_belong_to_the_shipped_study():
-    runs = make_plan(read_request("recipes", [])).runs
-    saved = [json.loads(path.read_bytes()) for path in (ROOT / "docs" / "results" / "recipes" / "scores").iterdir()]
-    assert saved and all(record["settings"] in [run.settings for run in runs] for record in saved)
+@pytest.mark.parametrize(("name", "runs"), [("recipes", 39), ("add_language", 3)])
+def test_a_shipped_study_expands_into_distinct_runs(name, runs):
+    assert len({run.id for run in make_plan(read_request(name, [])).runs}) == runs
