@@ -45,7 +45,9 @@ def test_only_what_decides_a_result_makes_another_run():
     def ids(overrides):
         return [run.id for run in plan_of({}, overrides).runs]
 
-    assert ids({}) == ids({"data.dir": "elsewhere", "mesh.data": 2, "model.source_tree": "(tr,az);", "model.dropout": 0.1})
+    assert ids({}) == ids(
+        {"data.dir": "elsewhere", "mesh.data": 2, "model.source_tree": "(tr,az);", "model.dropout": 0.1}
+    )
     assert not set(ids({})) & set(ids({"train.steps": 7}))
     assert [a == b for a, b in zip(ids({}), ids({"train.pull": 2.0}), strict=True)] == [True, True, True, False]
 

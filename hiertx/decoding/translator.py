@@ -28,9 +28,7 @@ MAX_BEAM = 64
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _one_path(
-    model: Transformer, vocab_size: int, parameters: Parameters, route: Int[Array, "1 layers"]
-) -> Parameters:
+def _one_path(model: Transformer, vocab_size: int, parameters: Parameters, route: Int[Array, "1 layers"]) -> Parameters:
     table = parameters["embedding"]["table"][:, : table_rows(vocab_size)]
     return gather(model, parameters, route) | {"embedding": {"table": table}}
 
