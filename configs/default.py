@@ -1,4 +1,4 @@
-"""The best known recipe at the size of Khusainova et al. (2021). docs/config.md explains each key.
+"""A tree model at the size of Khusainova et al. (2021). docs/config.md explains each key.
 
     hiertx train --config=configs/default.py --config.data.dir=data/massive \
         --config.data.directions=tr-de,az-de --workdir=runs/turkic
