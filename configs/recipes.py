@@ -2,7 +2,7 @@
 
     hiertx study --config=recipes --config.data.dir=data/massive --workdir=runs/recipes
 
-docs/recipes.md says how far it has run. The base is spelled out here, so that saved scores stay valid when the default changes.
+docs/recipes.md says how far it has run. The base is spelled out, so that saved scores outlive a change of default.
 """
 
 from typing import Any
