@@ -14,6 +14,7 @@ import hiertx
 from hiertx.cli.config_files import read_request
 from hiertx.config import Request
 from hiertx.data.corpus import ParallelFiles
+from hiertx.demo.corpus import write_corpus
 from hiertx.errors import UserError
 from hiertx.evaluation import bootstrap
 from hiertx.languages import newick
@@ -207,7 +208,10 @@ def test_a_study_goes_on_from_its_score_files_alone(tmp_path, study, corpus):
     assert "hiertx study" in refusal("train", *study_flags(study, tmp_path)[1:])
 
 
-def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, corpus, monkeypatch):
+def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, tmp_path_factory, monkeypatch):
+    # A barely trained model rambles to the length limit, so few sentences to score keep this quick.
+    corpus = tmp_path_factory.mktemp("short_dev")
+    write_corpus(epath.Path(corpus), {"train": 500, "dev": 40}, ("en", "tr", "az", "pl"))
     started = {}
     start = loop.Run._start
 
