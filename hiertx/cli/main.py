@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from hiertx.cli.allocator import keep_pages
 from hiertx.cli.parser import parse
 from hiertx.errors import RunError, Stopped, UserError
 
@@ -16,6 +17,7 @@ _DISK_FULL = ". The disk is full. What was saved earlier is untouched: free some
 def main(argv: Sequence[str] | None = None) -> int:
     # Before NumPy loads. OpenBLAS's threads spin, so on a busy machine a small SVD takes many times as long.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    keep_pages()
     distributed = False
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
