@@ -6,6 +6,7 @@ The best known recipe is in `configs/default.py`, and `docs/config.md` explains 
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,6 +46,8 @@ class ModelConfig:
     heads: int = 8
     encoder_layers: int = 3
     decoder_layers: int = 3
+    encoder_blocks: str = ""
+    decoder_blocks: str = ""
     dropout: float = 0.1
     dtype: str = "float32"
     fused_attention: bool = True
@@ -115,7 +118,24 @@ class Config:
             )
         if config.train.pull * config.train.learning_rate > 1:
             raise UserError("train.pull × train.learning_rate must be at most 1, or a block overshoots its siblings.")
+        if config.model.sharing == "tree":
+            block_counts(config.model, "encoder")
+            block_counts(config.model, "decoder")
         return config
+
+
+def block_counts(config: ModelConfig, side: str) -> list[int]:
+    """Those in `model.encoder_blocks` or `model.decoder_blocks`, from fine to coarse. Empty if none are set."""
+    text, layers = getattr(config, f"{side}_blocks"), getattr(config, f"{side}_layers")
+    counts = [int(each) if re.fullmatch(r"\s*[0-9]{1,6}\s*", each) else 0 for each in text.split(",") if text]
+    counts = counts if side == "encoder" else counts[::-1]
+    if counts and (len(counts) != layers or 0 in counts or counts != sorted(counts, reverse=True)):
+        order, example = ("rise", "12,4,1") if side == "encoder" else ("fall", "1,4,12")
+        raise UserError(
+            f"model.{side}_blocks is {text[:80]!r}. Give a count of 1 or more for each of the {layers} layers, "
+            f"as in {example}. The counts may not {order}."
+        )
+    return counts
 
 
 @dataclass(frozen=True)

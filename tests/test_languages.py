@@ -1,15 +1,20 @@
 import math
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import pdist, squareform
 from support import refusal, succeeds
 
+from hiertx.analysis.clustering import average_linkage
 from hiertx.config import ModelConfig
 from hiertx.errors import UserError
 from hiertx.languages import codes, newick
-from hiertx.languages.routing import build_routes, read_tree, routing_table
+from hiertx.languages.cuts import routing_table
+from hiertx.languages.routing import build_routes, read_tree
 from hiertx.languages.tree import Tree
 
 MASSIVE = (
@@ -82,6 +87,45 @@ def test_any_tree_gives_nested_blocks_that_follow_its_clades(size, layers, seed)
         assert all(
             frozenset(c for c, b in zip(languages, coarse, strict=True) if b == block) in clades for block in coarse
         )
+
+
+@given(st.integers(2, 12), st.integers(0, 1000), st.data())
+def test_set_block_counts_cut_a_derived_tree_as_scipy_cuts_its_dendrogram(size, seed, data):
+    points = np.random.default_rng(seed).random((size + 1, 3)) / 2
+    languages = [f"x{index}" for index in range(size + 1)]
+    derived = newick.write(average_linkage(1 - squareform(pdist(points)), languages))
+    counts = sorted(data.draw(st.lists(st.integers(1, size + 1), min_size=4, max_size=4)))
+    config = ModelConfig(tree=derived, decoder_layers=4, decoder_blocks=",".join(map(str, counts)))
+    expected = hierarchy.cut_tree(hierarchy.linkage(points, "average"), counts).T
+    for ours, theirs, count in zip(
+        build_routes(config, ["x0"], languages).decoder.table, expected, counts, strict=True
+    ):
+        assert len(set(ours)) == count
+        assert count == size + 1 or len(set(zip(ours, theirs, strict=True))) == count
+
+
+def test_a_cut_counts_the_branches_above_languages_that_are_left_out():
+    # (az,tr) is 1 + 3 from the root, so (de,nl), at 2, splits first.
+    config = ModelConfig(tree="(((az:1,tr:1):3,kk:4):1,(de:3,nl:3):2);", encoder_blocks="4, 3, 1")
+    assert build_routes(config, ["az", "tr", "de", "nl"], ["de"]).encoder.table[1] == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("key", "counts", "message"),
+    [
+        ("encoder", "4,3,1", "encoder_blocks: the tree has no cut into 3 blocks. Choose from 1, 2, 4"),
+        ("encoder", "5,2,1", "no cut into 5"),
+        ("encoder", "4,1", "each of the 3 layers"),
+        ("encoder", "4,two,1", "a count of 1 or more"),
+        ("encoder", "4,2,0", "a count of 1 or more"),
+        ("encoder", "1,2,4", "may not rise"),
+        ("decoder", "4,2,1", "may not fall"),
+    ],
+)
+def test_block_counts_that_the_tree_cannot_give_are_refused(key, counts, message):
+    config = ModelConfig(tree="((de,nl,sv),tr);", **{f"{key}_blocks": counts})
+    with pytest.raises(UserError, match=message):
+        build_routes(config, *[["de", "nl", "sv", "tr"]] * 2)
 
 
 def test_an_unknown_code_needs_a_tree_or_full_sharing():

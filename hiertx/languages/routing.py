@@ -7,10 +7,11 @@ from typing import Any
 
 from etils import epath
 
-from hiertx.config import ModelConfig
+from hiertx.config import ModelConfig, block_counts
 from hiertx.errors import UserError
 from hiertx.languages import codes, newick
 from hiertx.languages.codes import Direction
+from hiertx.languages.cuts import counted_table, routing_table
 from hiertx.languages.tree import Tree, linguistic_tree, restricted
 
 
@@ -61,17 +62,23 @@ class Routes:
 
 def build_routes(config: ModelConfig, sources: Sequence[str], targets: Sequence[str]) -> Routes:
     """Fine to coarse up the encoder, coarse to fine up the decoder."""
-    encoder = _side(config, config.source_tree, codes.distinct(sources), config.encoder_layers)
-    decoder = _side(config, config.target_tree, codes.distinct(targets), config.decoder_layers)
+    encoder = _side(config, "encoder", config.source_tree, codes.distinct(sources))
+    decoder = _side(config, "decoder", config.target_tree, codes.distinct(targets))
     return Routes(encoder, dataclasses.replace(decoder, table=decoder.table[::-1]))
 
 
-def _side(config: ModelConfig, own_tree: str, languages: list[str], layers: int) -> Side:
+def _side(config: ModelConfig, name: str, own_tree: str, languages: list[str]) -> Side:
+    layers = getattr(config, f"{name}_layers")
     if config.sharing == "full":
         return Side(languages, [[0] * len(languages) for _ in range(layers)], "")
     given = own_tree or config.tree
     tree = restricted(read_tree(given), languages) if given else linguistic_tree(languages)
-    return Side(languages, routing_table(tree, languages, layers), newick.write(tree))
+    counts = block_counts(config, name)
+    try:
+        table = counted_table(tree, languages, counts) if counts else routing_table(tree, languages, layers)
+    except UserError as error:
+        raise UserError(f"model.{name}_blocks: {error}") from error
+    return Side(languages, table, newick.write(tree))
 
 
 def read_tree(text_or_path: str) -> Tree:
@@ -87,40 +94,3 @@ def read_tree(text_or_path: str) -> Tree:
         raise UserError(f"{text_or_path} is not UTF-8 text. Save it as UTF-8.") from error
     except UserError as error:
         raise UserError(f"{text_or_path}: {error}") from error
-
-
-def routing_table(tree: Tree, languages: Sequence[str], layers: int) -> list[list[int]]:
-    """`[layer][language] -> block`, from one block per language to one block for all."""
-    table = []
-    clades = [tree]
-    for layer in reversed(range(layers)):
-        if layer == 0 or tree.height < layers:
-            clades = _cut_at_height(clades, layer)
-        else:
-            clades = _cut_to_size(clades, len(languages) ** (layer / (layers - 1)))
-        clade_of = {leaf: index for index, clade in enumerate(clades) for leaf in clade.leaves}
-        numbers: dict[int, int] = {}
-        table.append([numbers.setdefault(clade_of[code], len(numbers)) for code in languages])
-    return table[::-1]
-
-
-def _cut_at_height(clades: Sequence[Tree], height: int) -> list[Tree]:
-    cut = []
-    for clade in clades:
-        cut += [clade] if clade.height <= height else _cut_at_height(clade.children, height)
-    return cut
-
-
-def _cut_to_size(clades: list[Tree], ideal_size: float) -> list[Tree]:
-    """Splits the largest clade until the mean size is at most ideal, and none is over twice that.
-
-    The second condition matters where many small families stand beside one large one, such as Indo-European.
-    """
-    clades = list(clades)
-    total = sum(len(clade.leaves) for clade in clades)
-    while True:
-        largest = max(clades, key=lambda clade: len(clade.leaves))
-        if total / len(clades) <= ideal_size + 1e-9 and len(largest.leaves) <= 2 * ideal_size:
-            return clades
-        clades.remove(largest)
-        clades += largest.children

@@ -76,7 +76,11 @@ def restricted(tree: Tree, languages: Sequence[str]) -> Tree:
 
     def prune(node: Tree) -> Tree:
         if not node.children:
-            return Tree(spelling[node.name])
-        return _joined(node.name, [prune(child) for child in node.children if spelling.keys() & child.leaves])
+            return Tree(spelling[node.name], (), node.length)
+        kept = tuple(prune(child) for child in node.children if spelling.keys() & child.leaves)
+        if len(kept) > 1:
+            return Tree(node.name, kept, node.length)
+        lengths = [each.length for each in (node, *kept) if each.length is not None]
+        return Tree(kept[0].name, kept[0].children, sum(lengths) if lengths else None)
 
     return prune(tree)

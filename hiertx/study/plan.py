@@ -32,7 +32,9 @@ LOCAL_KEYS = (
 # Only their last names count, for the same reason.
 FOLDER_KEYS = ("data.extra_dirs", "data.dev_dir", "data.test_dir")
 _TREE_KEYS = ("model.tree", "model.source_tree", "model.target_tree")
-_NO_TREE = dict.fromkeys(_TREE_KEYS, "") | {"model.sharing": "full", "train.shared_first": 0.0, "train.pull": 0.0}
+_BLOCK_KEYS = ("model.encoder_blocks", "model.decoder_blocks")
+_NO_TREE: dict[str, Any] = dict.fromkeys(_TREE_KEYS + _BLOCK_KEYS, "")
+_NO_TREE |= {"model.sharing": "full", "train.shared_first": 0.0, "train.pull": 0.0}
 _ONE_DIRECTION = _NO_TREE | {
     key: Config().flat()[key] for key in ("data.partners", "data.shares", "data.temperature", "train.low_resource")
 }
