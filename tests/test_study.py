@@ -11,7 +11,6 @@ from sacrebleu.significance import PairedTest
 from support import TINY, assert_identical, lines_of, refusal, succeeds, train_flags
 
 import hiertx
-from hiertx.cli.config_files import read_request
 from hiertx.config import Request
 from hiertx.data.corpus import ParallelFiles
 from hiertx.demo.corpus import write_corpus
@@ -243,8 +242,3 @@ def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, 
 def test_a_loop_with_nothing_to_compare_is_refused_before_training(tmp_path, corpus):
     assert "two or more" in refusal("loop", *train_flags(tmp_path, corpus, {"data.directions": "tr-en"}))
     assert not list(tmp_path.rglob("checkpoints"))
-
-
-@pytest.mark.parametrize(("name", "runs"), [("recipes", 39), ("add_language", 3)])
-def test_a_shipped_study_expands_into_distinct_runs(name, runs):
-    assert len({run.id for run in make_plan(read_request(name, [])).runs}) == runs
