@@ -1,56 +1,70 @@
 """Which recipe serves a small and a large related direction best: az-tr→de on MASSIVE, at the paper's size ratio.
 
-    hiertx study --config=recipes --config.data.dir=data/massive --workdir=runs/recipes
+    hiertx study --config=recipes --config.data.dir=data/massive --workdir=docs/results/recipes
 
-docs/recipes.md says how far it has run. The base is spelled out, so that saved scores outlive a change of default.
+docs/recipes.md has the results. The base is spelled out, so that saved scores outlive a change of default, and it is
+in float32, so that trials from different machines compare.
 """
 
 from typing import Any
 
 from ml_collections import ConfigDict
 
-_DROPOUT = {"model.dropout": 0.2}
-_SMALL_VOCABULARY = _DROPOUT | {"data.vocab_size": 2000}
-_LONGER = _SMALL_VOCABULARY | {"train.steps": 3000}
-_FOR_ALL: dict[str, dict[str, Any]] = {
+Keys = dict[str, Any]
+
+_BASE: Keys = {"train.steps": 1500, "train.validate_every": 300, "train.learning_rate": 0.004, "train.patience": 2}
+# Each of these three adds to the one before it.
+_SMALL_VOCABULARY = {"model.dropout": 0.2, "data.vocab_size": 2000}
+_HIGH_RATE = _SMALL_VOCABULARY | {"train.learning_rate": 0.008}
+_BY_SIZE: Keys = _HIGH_RATE | {"data.shares": "size"}
+_DOWN_WEIGHTED: Keys = _HIGH_RATE | {"data.shares": "equal", "train.low_resource": "downweight"}
+_LONGER = {"train.steps": 3000, "train.validate_every": 600}
+
+_FOR_ALL: dict[str, Keys] = {
     "plain": {},
-    "dropout 0.2": _DROPOUT,
-    "2,000 pieces": _SMALL_VOCABULARY,
-    "1,000 pieces": _DROPOUT | {"data.vocab_size": 1000},
-    "rate 0.008": _SMALL_VOCABULARY | {"train.learning_rate": 0.008},
-    "smoothing 0.2": _SMALL_VOCABULARY | {"train.label_smoothing": 0.2},
-    "longer": _LONGER,
-    "longer, dropout 0.3": _LONGER | {"model.dropout": 0.3},
+    "half batches": {"train.batch_tokens": 1024, "train.steps": 2400, "train.validate_every": 480},
+    "dropout 0.2, 2,000 pieces": _SMALL_VOCABULARY,
+    "rate 0.008": _HIGH_RATE,
+    "1,000 pieces": _BY_SIZE | {"data.vocab_size": 1000},
+    "smoothing 0.2": _BY_SIZE | {"train.label_smoothing": 0.2},
+    "longer": _BY_SIZE | _LONGER,
+    "longer, dropout 0.3": _BY_SIZE | _LONGER | {"model.dropout": 0.3},
 }
-_FOR_SHARING: dict[str, dict[str, Any]] = {
-    "by size": _SMALL_VOCABULARY | {"data.shares": "size"},
-    "down-weighted": _SMALL_VOCABULARY | {"data.shares": "equal", "train.low_resource": "downweight"},
+_FOR_SHARING: dict[str, Keys] = {
+    "by size": _BY_SIZE,
+    "down-weighted": _DOWN_WEIGHTED,
+    "down-weighted, longer": _DOWN_WEIGHTED | _LONGER,
 }
-_FOR_A_TREE: dict[str, dict[str, Any]] = {
-    "shared first": _SMALL_VOCABULARY | {"train.shared_first": 0.6},
-    "shared first, pulled": _SMALL_VOCABULARY | {"train.shared_first": 0.3, "train.pull": 2.0},
-    "regularised": _SMALL_VOCABULARY | {"train.low_resource": "regularise"},
+_FOR_A_TREE: dict[str, Keys] = {
+    "pulled": _HIGH_RATE | {"train.pull": 1.0},
+    "shared first": _BY_SIZE | {"train.shared_first": 0.6},
+    "regularised": _HIGH_RATE | {"train.low_resource": "regularise"},
 }
 
 
-def _trials(family: str, keys: dict[str, Any], levers: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
-    return [{"name": f"{family}: {name}", **keys, **changes} for name, changes in levers.items()]
+def _trials(family: str, keys: Keys, levers: dict[str, Keys]) -> list[Keys]:
+    return [{"name": f"{family}: {name}"} | _BASE | keys | changes for name, changes in levers.items()]
+
+
+def _halved(trial: Keys) -> Keys:
+    """Alone, az-de still gets over twice the epochs of tr-de."""
+    return trial | {key: trial[key] // 2 for key in ("train.steps", "train.validate_every")}
 
 
 def get_config() -> ConfigDict:
     systems = [
-        *_trials("bilingual", {"bilingual": True}, _FOR_ALL),
-        *_trials("full", {"model.sharing": "full"}, _FOR_ALL | _FOR_SHARING),
         *_trials("tree", {}, _FOR_ALL | _FOR_SHARING | _FOR_A_TREE),
+        *_trials("full", {"model.sharing": "full"}, _FOR_ALL | _FOR_SHARING),
+        *_trials("bilingual", {"bilingual": "tr-de"}, _FOR_ALL),
+        *map(_halved, _trials("bilingual", {"bilingual": "az-de"}, _FOR_ALL)),
     ]
     return ConfigDict(
         {
             "data": {"directions": "tr-de,az-de"},
-            "model": {"heads": 4, "dtype": "auto"},
-            "train": {"steps": 1500, "learning_rate": 0.004, "validate_every": 300, "patience": 2},
+            "model": {"heads": 4},
             "study": {
                 "rows": {"tr-de": (0, 9438), "az-de": (9438, 11514)},
-                "baselines": ("bilingual: plain", "full: plain"),
+                "baselines": ("bilingual: rate 0.008", "full: rate 0.008"),
                 "systems": systems,
             },
         }

@@ -1,11 +1,13 @@
 """The studies in configs/ are the experiments that the docs say they are."""
 
 import pytest
+from support import ROOT
 
 from hiertx.cli.config_files import read_request
 from hiertx.data.recipes import build_streams
 from hiertx.languages.routing import build_routes
 from hiertx.study.plan import make_plan
+from hiertx.study.runner import Runner
 
 
 def runs_of(name):
@@ -16,7 +18,7 @@ def routes_of(run):
     return build_routes(run.config.model, *zip(*run.directions, strict=True))
 
 
-@pytest.mark.parametrize(("name", "runs"), [("recipes", 39), ("add_language", 3), ("paper_grid", 34), ("trees", 11)])
+@pytest.mark.parametrize(("name", "runs"), [("recipes", 41), ("add_language", 3), ("paper_grid", 34), ("trees", 11)])
 def test_a_study_expands_into_distinct_runs(name, runs):
     assert len({run.id for run in runs_of(name)}) == runs
 
@@ -48,3 +50,20 @@ def test_the_trees_differ_in_who_shares_and_not_in_size():
     assert groups[0] == {"es fr it pt", "id jv ms tl", "az tr", "fi hu"}
     assert len(set(groups)) == 4
     assert all(sorted(len(each.split()) for each in group) == [2, 2, 4, 4] for group in groups)
+
+
+def test_the_recipes_page_gives_every_saved_score_and_no_other():
+    folder = ROOT / "docs" / "results" / "recipes"
+    finished = Runner(make_plan(read_request("recipes", [])), folder).finished()
+    assert len(finished) == len(list(folder.glob("scores/*.json")))
+    saved = {}
+    for run, record in finished:
+        saved.setdefault(run.system, []).extend(f"{each['bleu']:.1f}" for each in record["directions"].values())
+    page = (ROOT / "docs" / "recipes.md").read_text().partition("## Which recipe is best")[2]
+    shown = {}
+    for line in page.splitlines():
+        if len(cells := [cell.strip(" *") for cell in line.split("|")]) == 8:
+            for family, cell in zip(("tree", "full", "bilingual"), cells[4:7], strict=True):
+                if cell[:1].isdigit():
+                    shown[f"{family}: {cells[1]}"] = cell.split(" / ")
+    assert shown == saved
