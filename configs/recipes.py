@@ -64,7 +64,7 @@ def get_config() -> ConfigDict:
             "model": {"heads": 4},
             "study": {
                 "rows": {"tr-de": (0, 9438), "az-de": (9438, 11514)},
-                "baselines": ("bilingual: rate 0.008", "full: rate 0.008"),
+                "baselines": ("bilingual: rate 0.008", "full: by size"),
                 "systems": systems,
             },
         }
