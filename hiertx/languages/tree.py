@@ -31,8 +31,12 @@ class Tree:
         return {frozenset(child.leaves) for child in inner}.union(*[child.clades() for child in inner])
 
 
-def _joined(name: str, children: Sequence[Tree]) -> Tree:
-    return children[0] if len(children) == 1 else Tree(name, tuple(children))
+def _joined(name: str, children: Sequence[Tree], length: float | None = None) -> Tree:
+    if len(children) != 1:
+        return Tree(name, tuple(children), length)
+    (only,) = children
+    lengths = [each for each in (length, only.length) if each is not None]
+    return Tree(only.name, only.children, sum(lengths) if lengths else None)
 
 
 def linguistic_tree(languages: Sequence[str]) -> Tree:
@@ -77,10 +81,7 @@ def restricted(tree: Tree, languages: Sequence[str]) -> Tree:
     def prune(node: Tree) -> Tree:
         if not node.children:
             return Tree(spelling[node.name], (), node.length)
-        kept = tuple(prune(child) for child in node.children if spelling.keys() & child.leaves)
-        if len(kept) > 1:
-            return Tree(node.name, kept, node.length)
-        lengths = [each.length for each in (node, *kept) if each.length is not None]
-        return Tree(kept[0].name, kept[0].children, sum(lengths) if lengths else None)
+        kept = [prune(child) for child in node.children if spelling.keys() & child.leaves]
+        return _joined(node.name, kept, node.length)
 
     return prune(tree)
