@@ -119,6 +119,12 @@ def test_a_step_that_outgrows_the_shape_loses_no_sentence(monkeypatch):
     assert all((ids[1] == EOS).sum() == 5 for ids in batches)
 
 
+def test_a_rare_long_step_does_not_pad_all_the_others():
+    assert simultaneous._usual_shape([[32, 32]] * 99 + [[36, 32]]) == (2, 32)
+    # Starting from 32 rows would compile three shapes.
+    assert simultaneous._usual_shape([[32, 32]] * 50 + [[35, 35]] * 49 + [[39, 39]]) == (2, 35)
+
+
 def test_down_weighting_is_by_the_size_ratio():
     settings = {"train.sentences_per_direction": 10, "data.shares": "equal", "train.low_resource": "downweight"}
     assert by_route(steps_of(settings, 1)[0]) == {(HIGH, 1, 4): 10, (LOW, 0.2, 5): 10}

@@ -11,7 +11,7 @@ from hiertx.data.sampling import shuffled_epochs
 from hiertx.data.special_ids import EOS, PAD
 
 _SIZING_STEPS = 100
-_GROWTH = 1.25
+_GROWTH = 1.125
 _ROWS_AT_A_TIME = 50_000
 
 
@@ -35,17 +35,14 @@ class Sentences:
 class SentenceSampler:
     """Each step's sentences are packed anew, and each stream takes as many groups as its rows need.
 
-    The shape holds every one of the first steps. A rare later step that needs more rows gets a larger shape, so no
-    sentence is ever left out.
+    A step that needs more rows than the usual shape has gets a larger one, so no sentence is ever left out.
     """
 
     def __init__(self, packed: Sequence[Packed], shares: Sequence[float], total: int, seed: int) -> None:
         self._sentences, self._seed, self._length = [Sentences(rows) for rows in packed], seed, packed[0].shape[-1]
         self._quotas = [max(1.0, round(share * total, 6)) for share in shares]
         needs = [list(map(len, self._rows(step))) for step in range(1, _SIZING_STEPS + 1)]
-        choices = range(len(packed), 2 * len(packed) + 3)
-        shapes = [(groups, max(_fewest_rows(need, groups) for need in needs)) for groups in choices]
-        self.groups, self.rows = min(shapes, key=math.prod)
+        self.groups, self.rows = _usual_shape(needs)
 
     def _rows(self, step: int) -> list[Packed]:
         drawn = []
@@ -57,9 +54,8 @@ class SentenceSampler:
 
     def draw(self, step: int) -> tuple[Int[np.ndarray, " groups"], Int[np.ndarray, "2 groups rows length"]]:
         """Each group's stream, and the ids. Steps count from 1."""
-        drawn, rows = self._rows(step), self.rows
-        while rows < _fewest_rows(list(map(len, drawn)), self.groups):
-            rows = math.ceil(rows * _GROWTH)
+        drawn = self._rows(step)
+        rows = _grown(self.rows, _fewest_rows(list(map(len, drawn)), self.groups))
         parts = [
             (stream, each[at : at + rows]) for stream, each in enumerate(drawn) for at in range(0, len(each), rows)
         ]
@@ -69,6 +65,23 @@ class SentenceSampler:
         for group, (stream, part) in enumerate(parts):
             streams[group], ids[:, group, : len(part)] = stream, part.swapaxes(0, 1)
         return streams, ids
+
+
+def _usual_shape(needs: Sequence[Sequence[int]]) -> tuple[int, int]:
+    """The groups and rows that pad these steps least. Each shape is compiled, so none of them may grow twice."""
+    streams, costs = len(needs[0]), {}
+    for groups in range(streams, 2 * streams + 3):
+        fewest = [_fewest_rows(need, groups) for need in needs]
+        for rows in sorted(set(fewest), reverse=True):
+            if math.ceil(rows * _GROWTH) >= max(fewest):
+                costs[groups, rows] = groups * sum(_grown(rows, each) for each in fewest)
+    return min(costs, key=costs.__getitem__)
+
+
+def _grown(rows: int, least: int) -> int:
+    while rows < least:
+        rows = math.ceil(rows * _GROWTH)
+    return rows
 
 
 def _fewest_rows(needs: Sequence[int], groups: int) -> int:
