@@ -4,6 +4,11 @@ Every language has letters of its own, so no two share a subword. All that a lan
 which each branch of the tree swaps two places.
 """
 
+# ruff: noqa: E402
+from hiertx.cli import allocator
+
+allocator.keep_pages()
+
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +17,7 @@ import numpy as np
 from jaxtyping import Int
 
 from hiertx.analysis.analyze import Options, analyze_workdir
-from hiertx.cli import allocator, runtime
+from hiertx.cli import runtime
 from hiertx.cli.loop import run_loop
 from hiertx.config import Request
 from hiertx.languages import newick
@@ -78,7 +83,6 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0, help="of the languages and of the model")
     given = parser.parse_args()
-    allocator.keep_pages()
     runtime.configure()
     write_corpus(given.workdir / "corpus", given.seed)
     request = Request(SETTINGS | {"data.dir": str(given.workdir / "corpus"), "seed": given.seed})

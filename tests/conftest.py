@@ -3,6 +3,9 @@ import tempfile
 
 import pytest
 
+from hiertx.cli import allocator
+
+allocator.keep_pages()
 # Before JAX is imported. Subprocesses inherit these, and share one cache of compiled programs.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -13,10 +16,9 @@ os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("HIERTX_TEST_CACHE", _CACHE
 import hypothesis  # noqa: E402
 import jax  # noqa: E402
 
-from hiertx.cli import allocator, runtime  # noqa: E402
+from hiertx.cli import runtime  # noqa: E402
 
 jax.config.update("jax_num_cpu_devices", 8)
-allocator.keep_pages()
 runtime.configure()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 hypothesis.settings.load_profile("seeded")
