@@ -18,31 +18,32 @@ _SMALL_VOCABULARY = {"model.dropout": 0.2, "data.vocab_size": 2000}
 _HIGH_RATE = _SMALL_VOCABULARY | {"train.learning_rate": 0.008}
 _BY_SIZE: Keys = _HIGH_RATE | {"data.shares": "size"}
 _DOWN_WEIGHTED: Keys = _HIGH_RATE | {"data.shares": "equal", "train.low_resource": "downweight"}
-_LONGER = {"train.steps": 3000, "train.validate_every": 600}
+_SHARED_FIRST: Keys = _BY_SIZE | {"train.shared_first": 0.6}
+_LONGER: Keys = {"train.steps": 3000, "train.validate_every": 600}
 
 _FOR_ALL: dict[str, Keys] = {
     "plain": {},
     "half batches": {"train.batch_tokens": 1024, "train.steps": 2400, "train.validate_every": 480},
     "dropout 0.2, 2,000 pieces": _SMALL_VOCABULARY,
     "rate 0.008": _HIGH_RATE,
-    "1,000 pieces": _BY_SIZE | {"data.vocab_size": 1000},
-    "smoothing 0.2": _BY_SIZE | {"train.label_smoothing": 0.2},
-    "longer": _BY_SIZE | _LONGER,
-    "longer, dropout 0.3": _BY_SIZE | _LONGER | {"model.dropout": 0.3},
 }
-_FOR_SHARING: dict[str, Keys] = {
-    "by size": _BY_SIZE,
-    "down-weighted": _DOWN_WEIGHTED,
-    "down-weighted, longer": _DOWN_WEIGHTED | _LONGER,
-}
+_FOR_SHARING: dict[str, Keys] = {"down-weighted": _DOWN_WEIGHTED, "by size": _BY_SIZE}
 _FOR_A_TREE: dict[str, Keys] = {
     "pulled": _HIGH_RATE | {"train.pull": 1.0},
-    "shared first": _BY_SIZE | {"train.shared_first": 0.6},
-    "regularised": _HIGH_RATE | {"train.low_resource": "regularise"},
+    "down-weighted, longer": _DOWN_WEIGHTED | _LONGER,
+    "shared first": _SHARED_FIRST,
+}
+# The second round: each of these changes a family's best trial of the first.
+_SECOND_ROUND: dict[str, Keys] = {
+    "dropout 0.3": {"model.dropout": 0.3},
+    "1,000 pieces": {"data.vocab_size": 1000},
+    "smoothing 0.2": {"train.label_smoothing": 0.2},
+    "longer": _LONGER,
 }
 
 
-def _trials(family: str, keys: Keys, levers: dict[str, Keys]) -> list[Keys]:
+def _trials(family: str, keys: Keys, first_round: dict[str, Keys], best: Keys) -> list[Keys]:
+    levers = first_round | {name: best | changes for name, changes in _SECOND_ROUND.items()}
     return [{"name": f"{family}: {name}"} | _BASE | keys | changes for name, changes in levers.items()]
 
 
@@ -53,10 +54,10 @@ def _halved(trial: Keys) -> Keys:
 
 def get_config() -> ConfigDict:
     systems = [
-        *_trials("tree", {}, _FOR_ALL | _FOR_SHARING | _FOR_A_TREE),
-        *_trials("full", {"model.sharing": "full"}, _FOR_ALL | _FOR_SHARING),
-        *_trials("bilingual", {"bilingual": "tr-de"}, _FOR_ALL),
-        *map(_halved, _trials("bilingual", {"bilingual": "az-de"}, _FOR_ALL)),
+        *_trials("tree", {}, _FOR_ALL | _FOR_SHARING | _FOR_A_TREE, _SHARED_FIRST),
+        *_trials("full", {"model.sharing": "full"}, _FOR_ALL | _FOR_SHARING, _BY_SIZE),
+        *_trials("bilingual", {"bilingual": "tr-de"}, _FOR_ALL, _HIGH_RATE),
+        *map(_halved, _trials("bilingual", {"bilingual": "az-de"}, _FOR_ALL, _HIGH_RATE)),
     ]
     return ConfigDict(
         {

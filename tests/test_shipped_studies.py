@@ -18,7 +18,7 @@ def routes_of(run):
     return build_routes(run.config.model, *zip(*run.directions, strict=True))
 
 
-@pytest.mark.parametrize(("name", "runs"), [("recipes", 41), ("add_language", 3), ("paper_grid", 34), ("trees", 11)])
+@pytest.mark.parametrize(("name", "runs"), [("recipes", 39), ("add_language", 3), ("paper_grid", 34), ("trees", 11)])
 def test_a_study_expands_into_distinct_runs(name, runs):
     assert len({run.id for run in runs_of(name)}) == runs
 
