@@ -1,7 +1,7 @@
 """Runs the loop on generated languages whose family tree is known, and says how much of it each model recovers.
 
-Every language has letters of its own, so no two share a subword. All that a language inherits is its word order, in
-which each branch of the tree swaps two places.
+Every language has letters of its own, so no two share a subword. All that a language inherits is its word order:
+sisters agree in 8 of its 16 places, cousins in 4, and the others in none.
 """
 
 # ruff: noqa: E402
@@ -10,7 +10,6 @@ from hiertx.cli import allocator
 allocator.keep_pages()
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +20,14 @@ from hiertx.cli import runtime
 from hiertx.cli.loop import run_loop
 from hiertx.config import Request
 from hiertx.languages import newick
-from hiertx.languages.tree import Tree
 from hiertx.workdir import Workdir
 
 # ISO 639 keeps the codes qaa to qtz for private use. They are out of order here, so that no tie can favour this tree.
 PLANTED = newick.parse("(((qaa,qaf),(qac,qah)),((qab,qae),(qad,qag)));")
 PIVOT = "qaz"
-WORDS, PLACES = 30, 10
+# The places that each level of the tree arranges, from the root down. A level needs one for each of its branches.
+LEVEL_PLACES = (4, 4, 8)
+WORDS, PLACES = 30, sum(LEVEL_PLACES)
 SETTINGS = {
     "data.directions": ",".join(f"{code}-{PIVOT}" for code in sorted(PLANTED.leaves)),
     "data.vocab_size": 1000,
@@ -38,7 +38,7 @@ SETTINGS = {
     "model.decoder_layers": 1,
     "model.dropout": 0.0,
     "train.steps": 1000,
-    "train.batch_tokens": 768,
+    "train.batch_tokens": 1152,
     "train.groups": 8,
     "train.learning_rate": 0.006,
     "train.validation_sentences": 50,
@@ -46,22 +46,22 @@ SETTINGS = {
 _FIRST_LETTER = 0xA000  # the Yi syllables
 
 
-def word_orders(
-    tree: Tree, order: Int[np.ndarray, " places"], free: list[int], rng: np.random.Generator
-) -> Iterator[tuple[str, Int[np.ndarray, " places"]]]:
-    """No branch undoes an ancestor's swap, or repeats its sister's."""
-    if not tree.children:
-        yield tree.name, order
-        return
-    for child, swap in zip(tree.children, rng.choice(free, (len(tree.children), 2), replace=False), strict=True):
-        changed = order.copy()
-        changed[swap] = order[swap[::-1]]
-        yield from word_orders(child, changed, [place for place in free if place not in swap], rng)
+def word_orders(rng: np.random.Generator) -> dict[str, Int[np.ndarray, " places"]]:
+    """Each branch rotates its level's words by an amount of its own, so no two agree by chance."""
+    words, places = rng.permutation(PLACES), rng.permutation(PLACES)
+    parts: dict[str, list[Int[np.ndarray, " owned"]]] = {code: [] for code in PLANTED.leaves}
+    branches = [PLANTED]
+    for owned in np.split(words, np.cumsum(LEVEL_PLACES)[:-1]):
+        branches = [child for branch in branches for child in branch.children]
+        for branch, turn in zip(branches, rng.choice(len(owned), len(branches), replace=False), strict=True):
+            for code in branch.leaves:
+                parts[code].append(np.roll(owned, turn))
+    return {code: np.concatenate(each)[places] for code, each in parts.items()}
 
 
 def write_corpus(folder: Path, seed: int) -> None:
     rng = np.random.default_rng(seed)
-    orders = dict(word_orders(PLANTED, rng.permutation(PLACES), list(range(PLACES)), rng)) | {PIVOT: np.arange(PLACES)}
+    orders = word_orders(rng) | {PIVOT: np.arange(PLACES)}
     folder.mkdir(parents=True, exist_ok=True)
     for split, rows in (("train", 5000), ("dev", 1000)):
         meanings = rng.integers(WORDS, size=(rows, PLACES))
