@@ -18,7 +18,16 @@ from hiertx.workdir import Workdir
 
 DIRECTION = Direction("en", "de")
 PEERS = Path(__file__).parent / "peers"
-_SETTINGS = {"data.directions": str(DIRECTION), "model.dtype": "float32"}
+# These override the default recipe, so that tuning it changes no measurement. A tree here is never shared first.
+_SETTINGS = {
+    "data.directions": str(DIRECTION),
+    "data.vocab_size": 4000,
+    "data.shares": "temperature",
+    "model.dropout": 0.1,
+    "model.dtype": "float32",
+    "train.learning_rate": 0.004,
+    "train.shared_first": 0.0,
+}
 _NEVER = 10**6
 
 

@@ -3,7 +3,7 @@
     hiertx train --config=configs/default.py --config.data.dir=data/massive \
         --config.data.directions=tr-de,az-de --workdir=runs/turkic
 
-`configs/default.py:full` shares every layer.
+The recipe is the best tree of docs/recipes.md. `configs/default.py:full` shares every layer.
 """
 
 from ml_collections import ConfigDict
@@ -18,9 +18,10 @@ def get_config(variant: str = "tree") -> ConfigDict:
     config.data = data = ConfigDict()
     data.dir = ""
     data.directions = ""  # as in "tr-de,az-de"
-    data.vocab_size = 4000  # an upper bound
+    data.vocab_size = 2000  # an upper bound; raise it for more languages or more text
     data.max_length = 0  # tokens in a packed row; 0 chooses it from the corpus
-    data.temperature = 5.0
+    data.shares = "size"  # no oversampling; "temperature" and "equal" favour small directions
+    data.temperature = 5.0  # of the vocabulary's sample, and of the batches if shares is "temperature"
 
     config.model = model = ConfigDict()
     model.sharing = variant
@@ -32,14 +33,15 @@ def get_config(variant: str = "tree") -> ConfigDict:
     model.heads = 4
     model.encoder_layers = 3
     model.decoder_layers = 3
-    model.dropout = 0.1
+    model.dropout = 0.2
     model.dtype = "auto"  # bfloat16 matmuls where they are faster
 
     config.train = train = ConfigDict()
     train.steps = 3000
+    train.shared_first = 0.6  # the share of the steps before the tree branches
     train.batch_tokens = 2048
     train.groups = 4
-    train.learning_rate = 0.004
+    train.learning_rate = 0.008
     train.warmup_steps = 400
     train.cooldown = 0.3
     train.label_smoothing = 0.1

@@ -41,7 +41,8 @@ SETTINGS = {
     "train.validate_every": 15,
     "train.validation_sentences": 4,
     "train.patience": 0,
-    # With these, the learning rate does not depend on where the run ends.
+    # With these, no step depends on where the run ends.
+    "train.shared_first": 0.0,
     "train.warmup_steps": 2,
     "train.cooldown": 0.0,
 }

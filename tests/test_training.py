@@ -102,6 +102,12 @@ def test_overrides_need_not_be_repeated_on_resuming(tmp_path, corpus):
     assert json.loads((tmp_path / "config.json").read_text())["model"]["width"] == 16
 
 
+@pytest.mark.parametrize(("shares", "warned"), [("size", True), ("temperature", False)])
+def test_a_temperature_that_the_batches_ignore_gets_a_warning(tmp_path, corpus, shares, warned):
+    flags = train_flags(tmp_path, corpus, {"train.steps": 0, "data.temperature": 2.0, "data.shares": shares})
+    assert ("shapes only the vocabulary" in succeeds("train", *flags).stderr) == warned
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [

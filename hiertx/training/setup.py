@@ -78,6 +78,11 @@ def resumed_config(saved: Config, earlier_file_values: dict[str, Any], request: 
 
 def _create(workdir: Workdir, request: Request) -> None:
     config = request.config()
+    if "data.temperature" in request.overrides and config.data.shares != "temperature":
+        log.warning(
+            "With data.shares=%s, data.temperature shapes only the vocabulary. For the batches too, "
+            "set data.shares=temperature.", config.data.shares,
+        )  # fmt: skip
     make_mesh(config.mesh, config.model)
     directions = codes.parse_directions(config.data.directions)
     parent = Workdir.open(config.train.init_from) if config.train.init_from else None
