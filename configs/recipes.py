@@ -2,6 +2,7 @@
 
     hiertx study --config=recipes --config.data.dir=data/massive --workdir=docs/results/recipes
 
+`recipes:confirm` repeats each family's best trial with three seeds, and `recipes:reverse` tries it on de→az-tr.
 docs/recipes.md has the results. The base is spelled out, so that saved scores outlive a change of default, and it is
 in float32, so that trials from different machines compare.
 """
@@ -12,61 +13,81 @@ from ml_collections import ConfigDict
 
 Keys = dict[str, Any]
 
-_BASE: Keys = {"train.steps": 1500, "train.validate_every": 300, "train.learning_rate": 0.004, "train.patience": 2}
-# Each of these three adds to the one before it.
-_SMALL_VOCABULARY = {"model.dropout": 0.2, "data.vocab_size": 2000}
+_PLAIN: Keys = {"train.steps": 1500, "train.validate_every": 300, "train.learning_rate": 0.004, "train.patience": 2}
+_SMALL_VOCABULARY = _PLAIN | {"model.dropout": 0.2, "data.vocab_size": 2000}
 _HIGH_RATE = _SMALL_VOCABULARY | {"train.learning_rate": 0.008}
-_BY_SIZE: Keys = _HIGH_RATE | {"data.shares": "size"}
-_DOWN_WEIGHTED: Keys = _HIGH_RATE | {"data.shares": "equal", "train.low_resource": "downweight"}
-_SHARED_FIRST: Keys = _BY_SIZE | {"train.shared_first": 0.6}
-_LONGER: Keys = {"train.steps": 3000, "train.validate_every": 600}
+_BY_SIZE = _HIGH_RATE | {"data.shares": "size"}
+_DOWN_WEIGHTED = _HIGH_RATE | {"data.shares": "equal", "train.low_resource": "downweight"}
+_SHARED_FIRST = _BY_SIZE | {"train.shared_first": 0.6}
 
-_FOR_ALL: dict[str, Keys] = {
-    "plain": {},
-    "half batches": {"train.batch_tokens": 1024, "train.steps": 2400, "train.validate_every": 480},
-    "dropout 0.2, 2,000 pieces": _SMALL_VOCABULARY,
+_LONGER = {"train.steps": 3000, "train.validate_every": 600}
+_SMOOTHING = {"train.label_smoothing": 0.2}
+_DROPOUT = {"model.dropout": 0.3}
+
+_FOR_ALL = {
+    "half batches": _PLAIN | {"train.batch_tokens": 1024, "train.steps": 2400, "train.validate_every": 480},
     "rate 0.008": _HIGH_RATE,
 }
-_FOR_SHARING: dict[str, Keys] = {"down-weighted": _DOWN_WEIGHTED, "by size": _BY_SIZE}
-_FOR_A_TREE: dict[str, Keys] = {
-    "pulled": _HIGH_RATE | {"train.pull": 1.0},
-    "down-weighted, longer": _DOWN_WEIGHTED | _LONGER,
-    "shared first": _SHARED_FIRST,
+_FOR_SHARING = _FOR_ALL | {"down-weighted": _DOWN_WEIGHTED, "by size": _BY_SIZE}
+_TRIALS: dict[str, dict[str, Keys]] = {
+    "tree": _FOR_SHARING
+    | {
+        "plain": _PLAIN,
+        "dropout 0.2, 2,000 pieces": _SMALL_VOCABULARY,
+        "pulled": _HIGH_RATE | {"train.pull": 1.0},
+        "down-weighted, longer": _DOWN_WEIGHTED | _LONGER,
+        "shared first": _SHARED_FIRST,
+        "smoothing 0.2": _SHARED_FIRST | _SMOOTHING,
+    },
+    "full": _FOR_SHARING
+    | {"dropout 0.3": _BY_SIZE | _DROPOUT, "smoothing 0.2": _BY_SIZE | _SMOOTHING, "longer": _BY_SIZE | _LONGER},
+    "bilingual": _FOR_ALL
+    | {
+        "plain": _PLAIN,
+        "dropout 0.3": _HIGH_RATE | _DROPOUT,
+        "1,000 pieces": _HIGH_RATE | {"data.vocab_size": 1000},
+        "smoothing 0.2": _HIGH_RATE | _SMOOTHING,
+        "longer": _HIGH_RATE | _LONGER,
+    },
 }
-# The second round: each of these changes a family's best trial of the first.
-_SECOND_ROUND: dict[str, Keys] = {
-    "dropout 0.3": {"model.dropout": 0.3},
-    "1,000 pieces": {"data.vocab_size": 1000},
-    "smoothing 0.2": {"train.label_smoothing": 0.2},
-    "longer": _LONGER,
-}
 
 
-def _trials(family: str, keys: Keys, first_round: dict[str, Keys], best: Keys) -> list[Keys]:
-    levers = first_round | {name: best | changes for name, changes in _SECOND_ROUND.items()}
-    return [{"name": f"{family}: {name}"} | _BASE | keys | changes for name, changes in levers.items()]
+def _shared(name: str, family: str, trial: str) -> Keys:
+    return {"name": name, "model.sharing": family} | _TRIALS[family][trial]
 
 
-def _halved(trial: Keys) -> Keys:
-    """Alone, az-de still gets over twice the epochs of tr-de."""
-    return trial | {key: trial[key] // 2 for key in ("train.steps", "train.validate_every")}
+def _bilingual(name: str, direction: str, trial: str) -> Keys:
+    """With half the steps, az still gets over twice the epochs of tr."""
+    keys = _TRIALS["bilingual"][trial]
+    halved = {key: keys[key] // 2 for key in ("train.steps", "train.validate_every") if "az" in direction}
+    return {"name": name, "bilingual": direction} | keys | halved
 
 
-def get_config() -> ConfigDict:
-    systems = [
-        *_trials("tree", {}, _FOR_ALL | _FOR_SHARING | _FOR_A_TREE, _SHARED_FIRST),
-        *_trials("full", {"model.sharing": "full"}, _FOR_ALL | _FOR_SHARING, _BY_SIZE),
-        *_trials("bilingual", {"bilingual": "tr-de"}, _FOR_ALL, _HIGH_RATE),
-        *map(_halved, _trials("bilingual", {"bilingual": "az-de"}, _FOR_ALL, _HIGH_RATE)),
+def _every_trial(large: str, small: str) -> list[Keys]:
+    shared = [_shared(f"{family}: {trial}", family, trial) for family in ("tree", "full") for trial in _TRIALS[family]]
+    alone = [
+        _bilingual(f"bilingual: {trial}", each, trial) for trial in _TRIALS["bilingual"] for each in (large, small)
     ]
-    return ConfigDict(
-        {
-            "data": {"directions": "tr-de,az-de"},
-            "model": {"heads": 4},
-            "study": {
-                "rows": {"tr-de": (0, 9438), "az-de": (9438, 11514)},
-                "baselines": ("bilingual: rate 0.008", "full: by size"),
-                "systems": systems,
-            },
-        }
-    )
+    return shared + alone
+
+
+def _best_trials(large: str, small: str) -> list[Keys]:
+    return [
+        _shared("tree", "tree", "shared first"),
+        _shared("full", "full", "smoothing 0.2"),
+        _bilingual("bilingual", large, "smoothing 0.2"),
+        _bilingual("bilingual", small, "dropout 0.3"),
+    ]
+
+
+def get_config(variant: str = "trials") -> ConfigDict:
+    directions = ("de-tr", "de-az") if variant == "reverse" else ("tr-de", "az-de")
+    studies: dict[str, Keys] = {
+        "trials": {"systems": _every_trial(*directions), "baselines": ("bilingual: rate 0.008", "full: by size")},
+        "confirm": {"systems": _best_trials(*directions), "seeds": (0, 1, 2)},
+        "reverse": {"systems": _best_trials(*directions)},
+    }
+    if variant not in studies:
+        raise ValueError(f"the variants are trials, confirm and reverse, not {variant!r}")
+    study = {"rows": {"tr-de": (0, 9438), "az-de": (9438, 11514)}} | studies[variant]
+    return ConfigDict({"data": {"directions": ",".join(directions)}, "model": {"heads": 4}, "study": study})

@@ -18,9 +18,10 @@ def routes_of(run):
     return build_routes(run.config.model, *zip(*run.directions, strict=True))
 
 
-@pytest.mark.parametrize(("name", "runs"), [("recipes", 39), ("add_language", 3), ("paper_grid", 34), ("trees", 11)])
-def test_a_study_expands_into_distinct_runs(name, runs):
-    assert len({run.id for run in runs_of(name)}) == runs
+def test_a_study_expands_into_distinct_runs():
+    sizes = {"recipes": 31, "recipes:confirm": 12, "recipes:reverse": 4}
+    sizes |= {"add_language": 3, "paper_grid": 34, "trees": 11}
+    assert {name: len({run.id for run in runs_of(name)}) for name in sizes} == sizes
 
 
 def test_the_grid_has_sixteen_paths_and_full_sharing_has_a_layer_for_each_block():
