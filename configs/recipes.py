@@ -25,6 +25,7 @@ _SMOOTHING = {"train.label_smoothing": 0.2}
 _DROPOUT = {"model.dropout": 0.3}
 
 _FOR_ALL = {
+    "plain": _PLAIN,
     "half batches": _PLAIN | {"train.batch_tokens": 1024, "train.steps": 2400, "train.validate_every": 480},
     "rate 0.008": _HIGH_RATE,
 }
@@ -32,7 +33,6 @@ _FOR_SHARING = _FOR_ALL | {"down-weighted": _DOWN_WEIGHTED, "by size": _BY_SIZE}
 _TRIALS: dict[str, dict[str, Keys]] = {
     "tree": _FOR_SHARING
     | {
-        "plain": _PLAIN,
         "dropout 0.2, 2,000 pieces": _SMALL_VOCABULARY,
         "pulled": _HIGH_RATE | {"train.pull": 1.0},
         "down-weighted, longer": _DOWN_WEIGHTED | _LONGER,
@@ -43,7 +43,7 @@ _TRIALS: dict[str, dict[str, Keys]] = {
     | {"dropout 0.3": _BY_SIZE | _DROPOUT, "smoothing 0.2": _BY_SIZE | _SMOOTHING, "longer": _BY_SIZE | _LONGER},
     "bilingual": _FOR_ALL
     | {
-        "plain": _PLAIN,
+        "dropout 0.2, 2,000 pieces": _SMALL_VOCABULARY,
         "dropout 0.3": _HIGH_RATE | _DROPOUT,
         "1,000 pieces": _HIGH_RATE | {"data.vocab_size": 1000},
         "smoothing 0.2": _HIGH_RATE | _SMOOTHING,
