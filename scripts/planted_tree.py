@@ -1,7 +1,7 @@
 """Runs the loop on generated languages whose family tree is known, and says how much of it each model recovers.
 
 Every language has letters of its own, so no two share a subword. All that a language inherits is its word order:
-sisters agree in 8 of its 16 places, cousins in 4, and the others in none.
+sisters agree in 14 of its 16 places, cousins in 8 or 10, and the others in at most 2.
 """
 
 # ruff: noqa: E402
@@ -10,6 +10,7 @@ from hiertx.cli import allocator
 allocator.keep_pages()
 
 import argparse
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,8 @@ from hiertx.workdir import Workdir
 # ISO 639 keeps the codes qaa to qtz for private use. They are out of order here, so that no tie can favour this tree.
 PLANTED = newick.parse("(((qaa,qaf),(qac,qah)),((qab,qae),(qad,qag)));")
 PIVOT = "qaz"
-# The places that each level of the tree arranges, from the root down. A level needs one for each of its branches.
-LEVEL_PLACES = (4, 4, 8)
+# The places that each level of the tree arranges, from the root down.
+LEVEL_PLACES = (8, 6, 2)
 WORDS, PLACES = 30, sum(LEVEL_PLACES)
 SETTINGS = {
     "data.directions": ",".join(f"{code}-{PIVOT}" for code in sorted(PLANTED.leaves)),
@@ -36,24 +37,26 @@ SETTINGS = {
     "model.ffn_width": 128,
     "model.heads": 4,
     "model.decoder_layers": 1,
-    "model.dropout": 0.0,
-    "train.steps": 1000,
+    "model.dropout": 0.1,
+    "train.steps": 3000,
+    "train.shared_first": 0.8,
     "train.batch_tokens": 1152,
     "train.groups": 8,
-    "train.learning_rate": 0.006,
+    "train.learning_rate": 0.008,
+    "train.warmup_steps": 150,
     "train.validation_sentences": 50,
 }
 _FIRST_LETTER = 0xA000  # the Yi syllables
 
 
 def word_orders(rng: np.random.Generator) -> dict[str, Int[np.ndarray, " places"]]:
-    """Each branch rotates its level's words by an amount of its own, so no two agree by chance."""
+    """Each branch rotates its level's words, by an amount that no other branch has until the amounts run out."""
     words, places = rng.permutation(PLACES), rng.permutation(PLACES)
     parts: dict[str, list[Int[np.ndarray, " owned"]]] = {code: [] for code in PLANTED.leaves}
     branches = [PLANTED]
     for owned in np.split(words, np.cumsum(LEVEL_PLACES)[:-1]):
         branches = [child for branch in branches for child in branch.children]
-        for branch, turn in zip(branches, rng.choice(len(owned), len(branches), replace=False), strict=True):
+        for branch, turn in zip(branches, itertools.cycle(rng.permutation(len(owned)))):
             for code in branch.leaves:
                 parts[code].append(np.roll(owned, turn))
     return {code: np.concatenate(each)[places] for code, each in parts.items()}

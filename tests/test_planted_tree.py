@@ -18,7 +18,7 @@ def test_the_word_orders_alone_give_the_whole_tree(seed):
     table = np.array(list(orders.values()))
     assert (np.sort(table) == np.arange(16)).all()
     agreement = (table[:, None] == table[None]).sum(-1)
-    assert (np.sort(agreement) == [0, 0, 0, 0, 4, 4, 8, 16]).all()
+    assert (np.sort(agreement) == [0, 0, 2, 2, 8, 10, 14, 16]).all()
     assert average_linkage(agreement / 16, list(orders)).clades() == SCRIPT["PLANTED"].clades()
 
 
