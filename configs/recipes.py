@@ -52,40 +52,51 @@ _TRIALS: dict[str, dict[str, Keys]] = {
 }
 
 
-def _shared(name: str, family: str, trial: str) -> Keys:
-    return {"name": name, "model.sharing": family} | _TRIALS[family][trial]
+def _shared(name: str, family: str, keys: Keys) -> Keys:
+    return {"name": name, "model.sharing": family} | keys
 
 
-def _bilingual(name: str, direction: str, trial: str) -> Keys:
+def _bilingual(name: str, direction: str, keys: Keys) -> Keys:
     """With half the steps, az still gets over twice the epochs of tr."""
-    keys = _TRIALS["bilingual"][trial]
     halved = {key: keys[key] // 2 for key in ("train.steps", "train.validate_every") if "az" in direction}
     return {"name": name, "bilingual": direction} | keys | halved
 
 
 def _every_trial(large: str, small: str) -> list[Keys]:
-    shared = [_shared(f"{family}: {trial}", family, trial) for family in ("tree", "full") for trial in _TRIALS[family]]
+    shared = [
+        _shared(f"{family}: {trial}", family, keys)
+        for family in ("tree", "full")
+        for trial, keys in _TRIALS[family].items()
+    ]
     alone = [
-        _bilingual(f"bilingual: {trial}", each, trial) for trial in _TRIALS["bilingual"] for each in (large, small)
+        _bilingual(f"bilingual: {trial}", each, keys)
+        for trial, keys in _TRIALS["bilingual"].items()
+        for each in (large, small)
     ]
     return shared + alone
 
 
-def _best_trials(large: str, small: str) -> list[Keys]:
+def _best_trials(large: str, small: str, suffix: str = "", changes: Keys | None = None) -> list[Keys]:
+    changes = changes or {}
     return [
-        _shared("tree", "tree", "shared first"),
-        _shared("full", "full", "smoothing 0.2"),
-        _bilingual("bilingual", large, "smoothing 0.2"),
-        _bilingual("bilingual", small, "dropout 0.3"),
+        _shared(f"tree{suffix}", "tree", _SHARED_FIRST | changes),
+        _shared(f"full{suffix}", "full", _BY_SIZE | _SMOOTHING | changes),
+        _bilingual(f"bilingual{suffix}", large, _HIGH_RATE | _SMOOTHING | changes),
+        _bilingual(f"bilingual{suffix}", small, _HIGH_RATE | _DROPOUT | changes),
     ]
 
 
 def get_config(variant: str = "trials") -> ConfigDict:
     directions = ("de-tr", "de-az") if variant == "reverse" else ("tr-de", "az-de")
+    best = _best_trials(*directions)
+    runner_up = _shared("tree, smoothing 0.2", "tree", _SHARED_FIRST | _SMOOTHING)
     studies: dict[str, Keys] = {
         "trials": {"systems": _every_trial(*directions), "baselines": ("bilingual: rate 0.008", "full: by size")},
-        "confirm": {"systems": _best_trials(*directions), "seeds": (0, 1, 2)},
-        "reverse": {"systems": _best_trials(*directions)},
+        "confirm": {"systems": [*best, runner_up], "seeds": (0, 1, 2)},
+        "reverse": {
+            "systems": best + _best_trials(*directions, ", longer", _LONGER),
+            "baselines": ("bilingual", "full", "bilingual, longer", "full, longer"),
+        },
     }
     if variant not in studies:
         raise ValueError(f"the variants are trials, confirm and reverse, not {variant!r}")
