@@ -6,8 +6,11 @@ from support import ROOT
 from hiertx.cli.config_files import read_request
 from hiertx.data.recipes import build_streams
 from hiertx.languages.routing import build_routes
+from hiertx.study.comparison import cells_of, difference_rows, system_rows
 from hiertx.study.plan import make_plan
 from hiertx.study.runner import Runner
+
+RECIPES = ROOT / "docs" / "results" / "recipes"
 
 
 def runs_of(name):
@@ -53,18 +56,53 @@ def test_the_trees_differ_in_who_shares_and_not_in_size():
     assert all(sorted(len(each.split()) for each in group) == [2, 2, 4, 4] for group in groups)
 
 
-def test_the_recipes_page_gives_every_saved_score_and_no_other():
-    folder = ROOT / "docs" / "results" / "recipes"
-    finished = Runner(make_plan(read_request("recipes", [])), folder).finished()
-    assert len(finished) == len(list(folder.glob("scores/*.json")))
-    saved = {}
-    for run, record in finished:
-        saved.setdefault(run.system, []).extend(f"{each['bleu']:.1f}" for each in record["directions"].values())
-    page = (ROOT / "docs" / "recipes.md").read_text().partition("## Which recipe is best")[2]
-    shown = {}
-    for line in page.splitlines():
-        if len(cells := [cell.strip(" *") for cell in line.split("|")]) == 8:
-            for family, cell in zip(("tree", "full", "bilingual"), cells[4:7], strict=True):
-                if cell[:1].isdigit():
-                    shown[f"{family}: {cells[1]}"] = cell.split(" / ")
-    assert shown == saved
+def saved(name):
+    plan = make_plan(read_request(name, []))
+    finished = Runner(plan, RECIPES).finished()
+    assert len(finished) == len(plan.runs)
+    return finished
+
+
+def table_rows(heading):
+    section = (ROOT / "docs" / "recipes.md").read_text().partition(f"# {heading}\n")[2].partition("\n#")[0]
+    lines = [line.replace("−", "-") for line in section.splitlines() if line.startswith("| ")]
+    return [[cell.replace("*", "").strip() for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def test_every_saved_score_belongs_to_the_recipe_study():
+    ids = {run.id for variant in ("trials", "confirm", "reverse") for run in runs_of(f"recipes:{variant}")}
+    assert len(ids) == len(list(RECIPES.glob("scores/*.json")))
+
+
+def test_the_recipes_page_gives_every_trial_and_no_other():
+    scores, shown = {}, {}
+    for run, record in saved("recipes"):
+        scores.setdefault(run.system, []).extend(f"{each['bleu']:.1f}" for each in record["directions"].values())
+    for trial, _, _, *cells in table_rows("Trials"):
+        for family, cell in zip(("tree", "full", "bilingual"), cells, strict=True):
+            if cell[:1].isdigit():
+                shown[f"{family}: {trial}"] = cell.split(" / ")
+    assert shown == scores
+
+
+@pytest.mark.parametrize(("variant", "heading"), [("confirm", "Three seeds"), ("reverse", "The reverse direction")])
+def test_the_recipes_page_gives_the_means_and_differences_of_the_saved_scores(variant, heading):
+    cells, rows = cells_of(saved(f"recipes:{variant}")), table_rows(heading)
+    scopes = ("high-resource", "low-resource", "all")
+    means = {(row["system"], row["direction"]): row for row in system_rows(cells)}
+    systems = {system for system, _ in means}
+    shown = {row[0]: [cell.split()[0] for cell in row[1:4]] for row in rows if row[0] in systems}
+    assert shown == {system: [f"{means[system, scope]['bleu']:.2f}" for scope in scopes] for system in systems}
+    differences = [row for row in rows if " - " in row[0]]
+    assert differences
+    for name, *given in differences:
+        system, baseline = name.split(" - ")
+        found = {row["direction"]: row for row in difference_rows(cells, [baseline]) if row["system"] == system}
+        assert given == ["{difference:+.2f} ({low:+.2f} to {high:+.2f})".format(**found[scope]) for scope in scopes]
+
+
+def test_the_default_config_is_the_confirmed_tree_recipe():
+    default = read_request("default", []).config().flat()
+    tree = runs_of("recipes:confirm")[0].config.flat()
+    length = {"train.steps", "train.validate_every", "train.patience"}
+    assert {key for key in default if default[key] != tree[key]} == length | {"data.directions", "model.dtype"}
