@@ -76,25 +76,28 @@ def _every_trial(large: str, small: str) -> list[Keys]:
     return shared + alone
 
 
-def _best_trials(large: str, small: str, suffix: str = "", changes: Keys | None = None) -> list[Keys]:
-    changes = changes or {}
+def _best_trials(large: str, small: str) -> list[Keys]:
     return [
-        _shared(f"tree{suffix}", "tree", _SHARED_FIRST | changes),
-        _shared(f"full{suffix}", "full", _BY_SIZE | _SMOOTHING | changes),
-        _bilingual(f"bilingual{suffix}", large, _HIGH_RATE | _SMOOTHING | changes),
-        _bilingual(f"bilingual{suffix}", small, _HIGH_RATE | _DROPOUT | changes),
+        _shared("tree", "tree", _TRIALS["tree"]["shared first"]),
+        _shared("full", "full", _TRIALS["full"]["smoothing 0.2"]),
+        _bilingual("bilingual", large, _TRIALS["bilingual"]["smoothing 0.2"]),
+        _bilingual("bilingual", small, _TRIALS["bilingual"]["dropout 0.3"]),
     ]
+
+
+def _twice_as_long(system: Keys) -> Keys:
+    return system | {"name": f"{system['name']}, longer"} | {key: 2 * system[key] for key in _LONGER}
 
 
 def get_config(variant: str = "trials") -> ConfigDict:
     directions = ("de-tr", "de-az") if variant == "reverse" else ("tr-de", "az-de")
     best = _best_trials(*directions)
-    runner_up = _shared("tree, smoothing 0.2", "tree", _SHARED_FIRST | _SMOOTHING)
+    runner_up = _shared("tree, smoothing 0.2", "tree", _TRIALS["tree"]["smoothing 0.2"])
     studies: dict[str, Keys] = {
         "trials": {"systems": _every_trial(*directions), "baselines": ("bilingual: rate 0.008", "full: by size")},
         "confirm": {"systems": [*best, runner_up], "seeds": (0, 1, 2)},
         "reverse": {
-            "systems": best + _best_trials(*directions, ", longer", _LONGER),
+            "systems": [*best, *map(_twice_as_long, best)],
             "baselines": ("bilingual", "full", "bilingual, longer", "full, longer"),
         },
     }
