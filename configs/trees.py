@@ -48,7 +48,7 @@ def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "data": {"directions": ",".join(rows)},
-            "model": {"heads": 4},
+            "model": {"heads": 4, "dtype": "auto"},
             "train": {"groups": 8, "learning_rate": 0.004, "validate_every": 150},
             "study": {
                 "rows": rows,
