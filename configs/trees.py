@@ -1,4 +1,4 @@
-"""Whether the tree matters: twelve languages of MASSIVE into English, branched from one shared model in six ways.
+"""Whether the tree matters: twelve languages of MASSIVE into English, branched from one shared model in seven ways.
 
 hiertx study --config=trees --config.data.dir=data/massive --workdir=runs/trees
 """
@@ -43,6 +43,7 @@ def get_config() -> ConfigDict:
         {"name": "linguistic tree"} | branched,
         {"name": "SVCCA tree", "derive_trees": True} | branched,
         *({"name": f"random tree {n}", "model.source_tree": _random_tree(n)} | branched for n in (1, 2, 3)),
+        {"name": "no groups"} | continued | {"model.encoder_blocks": "12,1,1"},
         {"name": "bilingual", "bilingual": "az-en,pt-en,it-en,id-en", "train.steps": 1500, "train.patience": 2},
     ]
     return ConfigDict(

@@ -23,7 +23,7 @@ def routes_of(run):
 
 def test_a_study_expands_into_distinct_runs():
     sizes = {"recipes": 34, "recipes:confirm": 15, "recipes:reverse": 8}
-    sizes |= {"add_language": 3, "paper_grid": 34, "trees": 11}
+    sizes |= {"add_language": 3, "paper_grid": 34, "trees": 12}
     assert {name: len({run.id for run in runs_of(name)}) for name in sizes} == sizes
 
 
