@@ -17,7 +17,8 @@ class Stopped(Exception):
     """Training saved its state and ended early because of a signal."""
 
     def __init__(self, number: int, step: int) -> None:
-        super().__init__(f"Stopped by {signal.Signals(number).name} and saved step {step}. Run train again to resume.")
+        name = signal.Signals(number).name
+        super().__init__(f"Stopped by {name} and saved step {step}. Run the same command again to resume.")
         self.exit_status = 128 + number
 
 
