@@ -11,6 +11,7 @@ from sacrebleu.significance import PairedTest
 from support import TINY, assert_identical, lines_of, refusal, succeeds, train_flags
 
 import hiertx
+from hiertx.analysis import plotting
 from hiertx.config import Request
 from hiertx.data.corpus import ParallelFiles
 from hiertx.demo.corpus import write_corpus
@@ -18,6 +19,7 @@ from hiertx.errors import UserError
 from hiertx.evaluation import bootstrap
 from hiertx.languages import newick
 from hiertx.study.comparison import cells_of, difference_rows, system_rows
+from hiertx.study.figures import all_figures
 from hiertx.study.plan import make_plan, shard
 from hiertx.study.text import chosen_rows
 from hiertx.training import loop
@@ -114,21 +116,38 @@ def test_the_bootstrap_agrees_with_sacrebleus(corpus):
     assert bootstrap.interval(resampled[2] - resampled[0]).p < 0.01 > results[2].p_value
 
 
-def test_means_spreads_and_costs_in_a_worked_example():
+def worked_example(*more_systems):
     bleu = {"bilingual": {"tr-de": (16, 17), "az-de": (9, 9)}, "tree": {"tr-de": (15, 17), "az-de": (12, 14)}}
     counts = bootstrap.to_text(np.array([[5, 5, 4, 3, 2, 1, 5, 4, 3, 2]] * 3))
 
     def record(run):
         directions = {
-            name: {"bleu": bleu[run.system][name][run.config.seed], "bleu_unseen": 1, "off_target": 0.01}
+            name: {"bleu": bleu.get(run.system, bleu["tree"])[name][run.config.seed], "bleu_unseen": 1}
             | {"low_resource": (run.system, name) == ("tree", "az-de"), "references": name, "counts": counts}
+            | {"training_pairs": {"tr-de": 6000, "az-de": 500}[name], "curve": [[1, 3, 4]], "off_target": 0.01}
             for name in map(str, run.directions)
         }
         costs = {"parameters": 100, "tokens": 10**6, "seconds": 60}
         return costs | {"directions": directions, "converged": run.system == "bilingual"}
 
-    plan = plan_of({"seeds": (0, 1), "systems": [{"name": "bilingual", "bilingual": True}, {"name": "tree"}]})
-    cells = cells_of([(run, record(run)) for run in plan.runs])
+    systems = [{"name": "bilingual", "bilingual": True}, {"name": "tree"}, *more_systems]
+    return cells_of([(run, record(run)) for run in plan_of({"seeds": (0, 1), "systems": systems}).runs])
+
+
+def test_the_figures_have_plain_ticks_hide_no_system_and_mark_a_mean_over_fewer_paths():
+    cells = worked_example({"name": "partial", "bilingual": "az-de"})
+    with plotting.style():
+        figures = all_figures(cells, difference_rows(cells, ["bilingual"]))
+        figures["gain_by_size"].draw_without_rendering()
+    (axes,) = figures["gain_by_size"].axes
+    assert [label.get_text() for label in axes.get_xticklabels(which="both")] == ["500", "6,000"]
+    places = sorted(line.get_xdata()[0] for line in axes.lines if line.get_marker() == "o")
+    assert len(set(places)) == 3 and places == pytest.approx([500, 500, 6000], rel=0.15)
+    assert [text.get_text() for text in figures["differences"].legends[0].texts] == ["tree", "partial\n(1 of 2 paths)"]
+
+
+def test_means_spreads_and_costs_in_a_worked_example():
+    cells = worked_example()
     rows = {row["direction"]: row for row in difference_rows(cells, ["bilingual"])}
     assert [rows[name]["difference"] for name in ("high-resource", "low-resource", "all")] == [-0.5, 4, 1.75]
     mean = rows["all"]

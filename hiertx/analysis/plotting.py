@@ -1,12 +1,13 @@
 """What all figures have in common: style, colours and files."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
 from etils import epath
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
@@ -37,6 +38,19 @@ def palette(groups: Sequence[str]) -> dict[str, str]:
 def short_layer(name: str) -> str:
     side, _, rest = name.partition("_")
     return f"{side[:3]} {rest[:3]}" if side in ("encoder", "decoder") and rest else name
+
+
+def corpus_size_axis(axes: Axes, sizes: Iterable[int], most_ticks: int) -> None:
+    """Logarithmic, with ticks at the sizes: the usual labels need the math text that the style turns off."""
+    ordered = sorted(set(sizes))
+    gap = (ordered[-1] / ordered[0]) ** (1 / (most_ticks - 1))
+    ticks = ordered[:1]
+    for size in ordered[1:]:
+        if size >= gap * ticks[-1]:
+            ticks.append(size)
+    axes.set(xscale="log", xlabel="training pairs")
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.minorticks_off()
 
 
 def save_figures(figures: Mapping[str, Figure], folder: epath.Path) -> dict[str, bytes]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from etils import epath
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
 
 from hiertx.analysis import plotting
 from hiertx.analysis.robustness import RELATIONS
@@ -126,12 +125,8 @@ def _drift(final: Sequence[Row]) -> Figure:
         jitter = rng.uniform(-1, 1, len(scores))
         for axes, x in ((by_size, sizes * 1.08**jitter), (by_relation, place + jitter / 5), (by_bleu, changes)):
             axes.scatter(x, scores, s=10, color=colour, alpha=0.75, linewidths=0)
-    ticks = sorted(
-        {int(size) for size in np.quantile([row["training_pairs"] for row in final], [0, 0.5, 1], method="lower")}
-    )
-    by_size.set(xscale="log", xlabel="training pairs", ylabel=f"SVCCA before against after,\n{final[0]['layer']}")
-    by_size.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-    by_size.xaxis.set_minor_formatter(NullFormatter())
+    plotting.corpus_size_axis(by_size, (row["training_pairs"] for row in final), most_ticks=4)
+    by_size.set_ylabel(f"SVCCA before against after,\n{final[0]['layer']}")
     by_relation.set_xticks(range(len(RELATIONS)), [name.replace(" ", "\n") for name in RELATIONS])
     by_relation.set_xlabel("relation to the tuned language")
     by_bleu.set_xlabel("relative BLEU change")

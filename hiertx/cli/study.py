@@ -37,8 +37,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def print_comparison(tables: dict[str, list[Row]], out: epath.Path) -> None:
-    _print(tables["systems"], ("bleu", "seed sd", "bleu unseen", "parameters", "minutes", "status"))
-    _print(tables["differences"], ("baseline", "difference", "seed sd", "low", "high", "p"))
+    _print(tables["systems"], ("paths", "bleu", "seed sd", "bleu unseen", "parameters", "minutes", "status"))
+    _print(tables["differences"], ("baseline", "paths", "difference", "seed sd", "low", "high", "p"))
     print(f"The comparison: {out / 'report.html'}")
 
 

@@ -158,6 +158,7 @@ def _difference(cells: Sequence[Cell], baseline: Sequence[Cell]) -> Row | None:
         "seeds": len(gains),
         "seed_sd": _spread(gains.mean(1).tolist()),
         **bootstrap.interval(np.mean([first.resampled - second.resampled for first, second in flat], 0))._asdict(),
+        "paths": gains.shape[1],
         "paths_improved": f"{(gains.mean(0) > 0).sum()} of {gains.shape[1]}",
         **_costs(ours),
         **{f"baseline_{name}": value for name, value in _costs(theirs).items()},

@@ -1,16 +1,17 @@
 """Figures 5 and 6 of Khusainova et al. (2021), and the gain over bilingual models against corpus size."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from hiertx.analysis.plotting import palette
+from hiertx.analysis.plotting import corpus_size_axis, palette
 from hiertx.analysis.tables import Row
 from hiertx.study.comparison import ALL, HIGH, LOW, Cell, grouped
 
 _MOST_CURVE_PANELS = 8
+_SIDE_BY_SIDE = 0.15  # of the axis
 
 
 def all_figures(cells: Sequence[Cell], differences: Sequence[Row]) -> dict[str, Figure]:
@@ -21,13 +22,12 @@ def all_figures(cells: Sequence[Cell], differences: Sequence[Row]) -> dict[str, 
     return figures
 
 
-def _legend(figure: Figure, colours: dict[str, str], systems: Iterable[str]) -> None:
-    names = list(dict.fromkeys(systems))
-    figure.legend([Patch(color=colours[name]) for name in names], names, loc="outside right upper")
+def _legend(figure: Figure, colours: dict[str, str]) -> None:
+    figure.legend([Patch(color=colour) for colour in colours.values()], list(colours), loc="outside right upper")
 
 
 def _differences(rows: Sequence[Row], colours: dict[str, str]) -> Figure:
-    """Of all models together, whose rows come last."""
+    """Of all models together, whose rows come last. The legend marks a mean over fewer paths than the others."""
     rows = [row for row in rows if row["model"] == rows[-1]["model"]]
     present = list(dict.fromkeys(row["direction"] for row in rows))
     scopes = [scope for scope in (ALL, HIGH, LOW) if scope in present] or present
@@ -41,21 +41,29 @@ def _differences(rows: Sequence[Row], colours: dict[str, str]) -> Figure:
     axes.axhline(0, color="black", linewidth=0.8)
     axes.set_xticks(range(len(scopes)), scopes)
     axes.set(ylabel=f"BLEU over {rows[0]['baseline']}", title="Mean over directions, with 95% bootstrap intervals")
-    _legend(figure, colours, systems)
+    paths = {row["system"]: row["paths"] for row in rows if row["direction"] == scopes[0]}
+    most = max(paths.values())
+    labels = {name: f"{name}\n({count} of {most} paths)" for name, count in paths.items() if count < most}
+    _legend(figure, {labels.get(name, name): colours[name] for name in systems})
     return figure
 
 
 def _gain_by_size(cells: Sequence[Cell], rows: Sequence[Row], colours: dict[str, str]) -> Figure:
     sizes = {(cell.run.model, cell.direction): cell.scores["training_pairs"] for cell in cells}
+    points = [(size, row) for row in rows if (size := sizes.get((row["model"], row["direction"])))]
+    systems, shown = list(dict.fromkeys(row["system"] for _, row in points)), [size for size, _ in points]
     figure = Figure(figsize=(7, max(3, 0.17 * len(colours))))
     axes = figure.subplots()
-    for row in rows:
-        if size := sizes.get((row["model"], row["direction"])):
-            axes.plot(size, row["difference"], "o", color=colours[row["system"]])
-            axes.vlines(size, row["low"], row["high"], color=colours[row["system"]], linewidth=1, alpha=0.5)
+    # Systems stand side by side at each size, or the last one drawn would hide the others.
+    spread = max(2, max(shown) / min(shown)) ** _SIDE_BY_SIDE
+    for size, row in points:
+        x, colour = size * spread ** ((systems.index(row["system"]) + 0.5) / len(systems) - 0.5), colours[row["system"]]
+        axes.plot(x, row["difference"], "o", color=colour, markersize=4)
+        axes.vlines(x, row["low"], row["high"], color=colour, linewidth=1, alpha=0.5)
     axes.axhline(0, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlabel="training pairs", ylabel=f"BLEU over {rows[0]['baseline']}")
-    _legend(figure, colours, (row["system"] for row in rows))
+    corpus_size_axis(axes, shown, most_ticks=8)
+    axes.set_ylabel(f"BLEU over {rows[0]['baseline']}")
+    _legend(figure, {name: colours[name] for name in systems})
     return figure
 
 
@@ -70,5 +78,5 @@ def _losses(cells: Sequence[Cell], colours: dict[str, str]) -> Figure:
                 curve = np.reshape(first.scores["curve"], (-1, 3))
                 axes.plot(curve[:, 0], curve[:, column], ".-", color=colours[system])
             axes.set(title=f"{direction} in {model}", xlabel="step", ylabel=f"{name} loss")
-    _legend(figure, colours, (cell.run.system for cell in chosen))
+    _legend(figure, {cell.run.system: colours[cell.run.system] for cell in chosen})
     return figure
