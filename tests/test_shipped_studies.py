@@ -3,14 +3,19 @@
 import pytest
 from support import ROOT
 
+from hiertx.analysis.tables import to_csv
 from hiertx.cli.config_files import read_request
 from hiertx.data.recipes import build_streams
+from hiertx.languages import newick
+from hiertx.languages.cuts import counted_table
 from hiertx.languages.routing import build_routes
-from hiertx.study.comparison import cells_of, difference_rows, system_rows
+from hiertx.study.comparison import cells_of, difference_rows, score_rows, system_rows
 from hiertx.study.plan import make_plan
 from hiertx.study.runner import Runner
 
-RECIPES = ROOT / "docs" / "results" / "recipes"
+RESULTS = ROOT / "docs" / "results"
+SCOPES = ("high-resource", "low-resource", "all")
+INTERVAL = "{difference:+.2f} ({low:+.2f} to {high:+.2f})"
 
 
 def runs_of(name):
@@ -58,20 +63,20 @@ def test_the_trees_differ_in_who_shares_and_not_in_size():
 
 def saved(name):
     plan = make_plan(read_request(name, []))
-    finished = Runner(plan, RECIPES).finished()
+    finished = Runner(plan, RESULTS / name.partition(":")[0]).finished()
     assert len(finished) == len(plan.runs)
     return finished
 
 
-def table_rows(heading):
-    section = (ROOT / "docs" / "recipes.md").read_text().partition(f"# {heading}\n")[2].partition("\n#")[0]
+def table_rows(heading, page="recipes.md"):
+    section = (ROOT / "docs" / page).read_text().partition(f"# {heading}\n")[2].partition("\n#")[0]
     lines = [line.replace("−", "-") for line in section.splitlines() if line.startswith("| ")]
     return [[cell.replace("*", "").strip() for cell in line.split("|")[1:-1]] for line in lines]
 
 
 def test_every_saved_score_belongs_to_the_recipe_study():
     ids = {run.id for variant in ("trials", "confirm", "reverse") for run in runs_of(f"recipes:{variant}")}
-    assert len(ids) == len(list(RECIPES.glob("scores/*.json")))
+    assert len(ids) == len(list(RESULTS.glob("recipes/scores/*.json")))
 
 
 def test_the_recipes_page_gives_every_trial_and_no_other():
@@ -88,17 +93,16 @@ def test_the_recipes_page_gives_every_trial_and_no_other():
 @pytest.mark.parametrize(("variant", "heading"), [("confirm", "Three seeds"), ("reverse", "The reverse direction")])
 def test_the_recipes_page_gives_the_means_and_differences_of_the_saved_scores(variant, heading):
     cells, rows = cells_of(saved(f"recipes:{variant}")), table_rows(heading)
-    scopes = ("high-resource", "low-resource", "all")
     means = {(row["system"], row["direction"]): row for row in system_rows(cells)}
     systems = {system for system, _ in means}
     shown = {row[0]: [cell.split()[0] for cell in row[1:4]] for row in rows if row[0] in systems}
-    assert shown == {system: [f"{means[system, scope]['bleu']:.2f}" for scope in scopes] for system in systems}
+    assert shown == {system: [f"{means[system, scope]['bleu']:.2f}" for scope in SCOPES] for system in systems}
     differences = [row for row in rows if " - " in row[0]]
     assert differences
     for name, *given in differences:
         system, baseline = name.split(" - ")
         found = {row["direction"]: row for row in difference_rows(cells, [baseline]) if row["system"] == system}
-        assert given == ["{difference:+.2f} ({low:+.2f} to {high:+.2f})".format(**found[scope]) for scope in scopes]
+        assert given == [INTERVAL.format(**found[scope]) for scope in SCOPES]
 
 
 def test_the_default_config_is_the_confirmed_tree_recipe():
@@ -106,3 +110,28 @@ def test_the_default_config_is_the_confirmed_tree_recipe():
     tree = runs_of("recipes:confirm")[0].config.flat()
     length = {"train.steps", "train.validate_every", "train.patience"}
     assert {key for key in default if default[key] != tree[key]} == length | {"data.directions", "model.dtype"}
+
+
+@pytest.mark.parametrize("name", ["trees"])
+def test_a_published_table_is_what_the_study_writes(name):
+    published = RESULTS / f"{name.partition(':')[0]}.csv"
+    assert published.read_bytes().splitlines() == to_csv(score_rows(cells_of(saved(name)))).splitlines()
+
+
+def test_the_reproduction_page_gives_each_trees_groups_and_scores():
+    finished, (_, *rows) = saved("trees"), table_rows("Trees", "reproduction.md")
+    cells, trees = cells_of(finished), {run.system: record["trees"][0] for run, record in finished}
+    means = {(row["system"], row["direction"]): f"{row['bleu']:.2f}" for row in system_rows(cells)}
+    gains = {
+        (row["system"], row["baseline"]): INTERVAL.format(**row)
+        for row in difference_rows(cells, ["full", "linguistic tree"])
+        if row["direction"] == "all"
+    }
+    assert {row[0] for row in rows} == trees.keys() - {"shared", "bilingual"}
+    for system, groups, *given in rows:
+        assert given[:3] == [means[system, scope] for scope in SCOPES]
+        assert given[3:] == [gains.get((system, baseline), "") for baseline in ("full", "linguistic tree")]
+        if "tree" in system:
+            blocks = {code: number for number, group in enumerate(groups.split(";")) for code in group.split()}
+            middle = counted_table(newick.parse(trees[system]), list(blocks), (12, 4, 1))[1]
+            assert len(set(zip(middle, blocks.values(), strict=True))) == len(set(blocks.values())) == 4
