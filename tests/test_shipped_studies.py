@@ -135,3 +135,17 @@ def test_the_reproduction_page_gives_each_trees_groups_and_scores():
             blocks = {code: number for number, group in enumerate(groups.split(";")) for code in group.split()}
             middle = counted_table(newick.parse(trees[system]), list(blocks), (12, 4, 1))[1]
             assert len(set(zip(middle, blocks.values(), strict=True))) == len(set(blocks.values())) == 4
+
+
+def test_the_reproduction_page_gives_the_scores_and_losses_with_and_without_oversampling():
+    finished = Runner(make_plan(read_request("paper_grid:25", [])), RESULTS / "paper_grid").finished()
+    cells = [cell for cell in cells_of(finished) if cell.run.model == "az-tr→de"]
+    scores = {(cell.run.system, cell.direction): cell.scores for cell in cells}
+    gains = {row["system"]: row for row in difference_rows(cells, ["bilingual"]) if row["direction"] == "az-de"}
+    rows = [row for row in table_rows("Oversampling on az-tr→de", "reproduction.md") if "→" in row[-1]][1:]
+    assert {row[0] for row in rows} == {cell.run.system for cell in cells}
+    for system, high, low, gain, loss in rows:
+        assert [high, low] == [f"{scores[system, name]['bleu']:.2f}" for name in ("tr-de", "az-de")]
+        assert gain == (INTERVAL.format(**gains[system]) if system in gains else "")
+        losses = [dev for _, _, dev in scores[system, "az-de"]["curve"]]
+        assert loss == f"{min(losses):.2f} → {losses[-1]:.2f}"
