@@ -146,6 +146,14 @@ def test_the_figures_have_plain_ticks_hide_no_system_and_mark_a_mean_over_fewer_
     assert [text.get_text() for text in figures["differences"].legends[0].texts] == ["tree", "partial\n(1 of 2 paths)"]
 
 
+@pytest.mark.parametrize(("models", "grid"), [(1, (1, 2)), (4, (4, 2)), (5, (3, 4)), (9, (4, 4))])
+def test_the_loss_curves_of_many_paths_stand_two_abreast(models, grid):
+    others = [{"name": "tree", "model": f"model {number}"} for number in range(1, models)]
+    axes = all_figures(worked_example(*others), [])["losses"].axes
+    assert {each.get_subplotspec().get_geometry()[:2] for each in axes} == {grid}
+    assert [each.get_ylabel() for each in axes] == ["train loss", "validation loss"] * min(models, 8)
+
+
 def test_means_spreads_and_costs_in_a_worked_example():
     cells = worked_example()
     rows = {row["direction"]: row for row in difference_rows(cells, ["bilingual"])}

@@ -1,5 +1,6 @@
 """Figures 5 and 6 of Khusainova et al. (2021), and the gain over bilingual models against corpus size."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from hiertx.analysis.plotting import corpus_size_axis, palette
 from hiertx.analysis.tables import Row
 from hiertx.study.comparison import ALL, HIGH, LOW, Cell, grouped
 
-_MOST_CURVE_PANELS = 8
+_MOST_CURVE_ROWS = 4
 _SIDE_BY_SIDE = 0.15  # of the axis
 
 
@@ -70,9 +71,12 @@ def _gain_by_size(cells: Sequence[Cell], rows: Sequence[Row], colours: dict[str,
 def _losses(cells: Sequence[Cell], colours: dict[str, str]) -> Figure:
     """The low-resource directions, where there are any, with each system's first seed."""
     chosen = [cell for cell in cells if cell.resource == LOW] or cells
-    paths = list(grouped(chosen, lambda cell: (cell.run.model, cell.direction)).items())[:_MOST_CURVE_PANELS]
-    figure = Figure(figsize=(7, max(0.6 + 2 * len(paths), 0.17 * len(colours))))
-    for ((model, direction), own), panels in zip(paths, figure.subplots(len(paths), 2, squeeze=False), strict=True):
+    paths = list(grouped(chosen, lambda cell: (cell.run.model, cell.direction)).items())[: 2 * _MOST_CURVE_ROWS]
+    across = 1 if len(paths) <= _MOST_CURVE_ROWS else 2
+    down = math.ceil(len(paths) / across)
+    figure = Figure(figsize=(2 + 5 * across, max(0.6 + 2 * down, 0.17 * len(colours))))
+    for index, ((model, direction), own) in enumerate(paths):
+        panels = [figure.add_subplot(down, 2 * across, 2 * index + side) for side in (1, 2)]
         for column, (axes, name) in enumerate(zip(panels, ("train", "validation"), strict=True), start=1):
             for system, (first, *_) in grouped(own, lambda cell: cell.run.system).items():
                 curve = np.reshape(first.scores["curve"], (-1, 3))
