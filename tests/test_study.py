@@ -212,6 +212,10 @@ def test_a_studys_scores_are_those_of_its_models(study):
         assert 0 < float(rows[1][column]) == pytest.approx(expected, rel=1e-5)
 
 
+def test_the_report_names_each_runs_precision(study):
+    assert (study / "work" / "results" / "report.html").read_text().count("float32 matmuls") == len(SYSTEMS)
+
+
 def test_a_systems_name_stays_text_in_every_format(study):
     results = study / "work" / "results"
     assert table(results / "differences.csv")[0]["system"] == f"'{ODD_NAME}"

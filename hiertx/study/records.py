@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from hiertx.backend import matmul_dtype
 from hiertx.data.recipes import find_partners
 from hiertx.data.sources import Sources
 from hiertx.data.splits import DirectionText
@@ -55,6 +56,7 @@ def make_record(workdir: Workdir, progress: Progress, split: str, beam: int, par
         }
     model = Transformer(config.model, workdir.vocabulary().size, routes.block_counts)
     seconds = sum(row["tokens"] / row["tokens_per_second"] for row in metrics if row["tokens"])
+    devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
     return {
         "version": RECORD_VERSION,
         "parameters": count_parameters(parameter_shapes(model)),
@@ -64,7 +66,7 @@ def make_record(workdir: Workdir, progress: Progress, split: str, beam: int, par
         "steps": before["steps"] + progress.step,
         "tokens": before["tokens"] + sum(row["tokens"] for row in metrics),
         "seconds": round(before["seconds"] + seconds, 1),
-        "hardware": f"{jax.device_count()} × {jax.devices()[0].device_kind}, JAX {jax.__version__}",
+        "hardware": f"{devices}, JAX {jax.__version__}, {matmul_dtype(config.model.dtype)} matmuls",
         "directions": directions,
     }
 
