@@ -15,6 +15,7 @@ from hiertx.study.runner import Runner
 
 RESULTS = ROOT / "docs" / "results"
 SCOPES = ("high-resource", "low-resource", "all")
+GRID_SYSTEMS = ("full", "tree", "down-weighted", "regularised")
 INTERVAL = "{difference:+.2f} ({low:+.2f} to {high:+.2f})"
 
 
@@ -61,10 +62,13 @@ def test_the_trees_differ_in_who_shares_and_not_in_size():
     assert all(sorted(len(each.split()) for each in group) == [2, 2, 4, 4] for group in groups)
 
 
+def scored(name):
+    return Runner(make_plan(read_request(name, [])), RESULTS / name.partition(":")[0]).finished()
+
+
 def saved(name):
-    plan = make_plan(read_request(name, []))
-    finished = Runner(plan, RESULTS / name.partition(":")[0]).finished()
-    assert len(finished) == len(plan.runs)
+    finished = scored(name)
+    assert len(finished) == len(runs_of(name))
     return finished
 
 
@@ -112,10 +116,10 @@ def test_the_default_config_is_the_confirmed_tree_recipe():
     assert {key for key in default if default[key] != tree[key]} == length | {"data.directions", "model.dtype"}
 
 
-@pytest.mark.parametrize("name", ["trees"])
+@pytest.mark.parametrize("name", ["trees", "paper_grid:25"])
 def test_a_published_table_is_what_the_study_writes(name):
     published = RESULTS / f"{name.partition(':')[0]}.csv"
-    assert published.read_bytes().splitlines() == to_csv(score_rows(cells_of(saved(name)))).splitlines()
+    assert published.read_bytes().splitlines() == to_csv(score_rows(cells_of(scored(name)))).splitlines()
 
 
 def test_the_reproduction_page_gives_each_trees_groups_and_scores():
@@ -137,9 +141,50 @@ def test_the_reproduction_page_gives_each_trees_groups_and_scores():
             assert len(set(zip(middle, blocks.values(), strict=True))) == len(set(blocks.values())) == 4
 
 
-def test_the_reproduction_page_gives_the_scores_and_losses_with_and_without_oversampling():
-    finished = Runner(make_plan(read_request("paper_grid:25", [])), RESULTS / "paper_grid").finished()
-    cells = [cell for cell in cells_of(finished) if cell.run.model == "az-tr→de"]
+@pytest.fixture(scope="module")
+def simple_cells():
+    cells = [cell for cell in cells_of(scored("paper_grid:25")) if cell.run.model.count("-") == 1]
+    assert sum(cell.run.system in GRID_SYSTEMS for cell in cells) == 8 * len(GRID_SYSTEMS)
+    return cells
+
+
+@pytest.fixture(scope="module")
+def simple_gains(simple_cells):
+    return {
+        (row["model"], row["system"], row["direction"]): row for row in difference_rows(simple_cells, ["bilingual"])
+    }
+
+
+def test_the_reproduction_page_gives_the_grids_gains_and_the_paths_that_improve(simple_gains):
+    shown = {row[0]: row[1:5] for row in table_rows("Gains over bilingual models", "reproduction.md")}
+    for system in GRID_SYSTEMS:
+        rows = [simple_gains["all", system, scope] for scope in SCOPES]
+        improved = "; ".join(row["paths_improved"] for row in rows[:2])
+        assert shown[system] == [*(INTERVAL.format(**row) for row in rows), improved]
+
+
+def test_the_reproduction_page_gives_each_simple_models_side_and_gains(simple_cells, simple_gains):
+    trees = {cell.run.model: routes_of(cell.run) for cell in simple_cells if cell.run.system == "tree"}
+    (_, _, *systems), *rows = table_rows("Encoder against decoder", "reproduction.md")
+    assert {row[0] for row in rows} == trees.keys()
+    for model, side, *given in rows:
+        assert max(getattr(trees[model], side).block_counts) == 2
+        assert given == [f"{simple_gains[model, system, 'all']['difference']:+.2f}" for system in systems]
+
+
+def test_the_reproduction_page_gives_how_far_the_dev_losses_rise(simple_cells):
+    rises = {}
+    for cell in simple_cells:
+        losses = [dev for _, _, dev in cell.scores["curve"]]
+        rises.setdefault((cell.run.system, cell.resource), []).append(losses[-1] - min(losses))
+    order = [("tree", "low"), ("tree", "high"), ("full", "low"), ("down-weighted", "low"), ("regularised", "low")]
+    for (system, size), row in zip(order, table_rows("Overfitting", "reproduction.md")[1:], strict=True):
+        found = rises[system, f"{size}-resource"]
+        assert row[1].partition(",")[0] == f"{min(found):.2f} to {max(found):.2f}"
+
+
+def test_the_reproduction_page_gives_the_scores_and_losses_with_and_without_oversampling(simple_cells):
+    cells = [cell for cell in simple_cells if cell.run.model == "az-tr→de"]
     scores = {(cell.run.system, cell.direction): cell.scores for cell in cells}
     gains = {row["system"]: row for row in difference_rows(cells, ["bilingual"]) if row["direction"] == "az-de"}
     rows = [row for row in table_rows("Oversampling on az-tr→de", "reproduction.md") if "→" in row[-1]][1:]
