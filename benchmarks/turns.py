@@ -19,7 +19,7 @@ from typing import Any
 
 _FOR_PEERS = {
     # hiertx's commands set the allocator up like this for themselves.
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1073741824",
+    "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**64 - 1}",
     # Room for oneDNN's kernels of every shape.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16384",
     "LRU_CACHE_CAPACITY": "16384",
