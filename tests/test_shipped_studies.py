@@ -141,40 +141,53 @@ def test_the_reproduction_page_gives_each_trees_groups_and_scores():
             assert len(set(zip(middle, blocks.values(), strict=True))) == len(set(blocks.values())) == 4
 
 
-@pytest.fixture(scope="module")
-def simple_cells():
-    cells = [cell for cell in cells_of(scored("paper_grid:25")) if cell.run.model.count("-") == 1]
-    assert sum(cell.run.system in GRID_SYSTEMS for cell in cells) == 8 * len(GRID_SYSTEMS)
-    return cells
+def is_simple(cell):
+    return cell.run.model.count("-") == 1
+
+
+def gains_of(cells):
+    return {(row["model"], row["system"], row["direction"]): row for row in difference_rows(cells, ["bilingual"])}
 
 
 @pytest.fixture(scope="module")
-def simple_gains(simple_cells):
-    return {
-        (row["model"], row["system"], row["direction"]): row for row in difference_rows(simple_cells, ["bilingual"])
-    }
+def grid_cells():
+    return cells_of(scored("paper_grid:25"))
 
 
-def test_the_reproduction_page_gives_the_grids_gains_and_the_paths_that_improve(simple_gains):
+@pytest.fixture(scope="module")
+def grid_gains(grid_cells):
+    return gains_of(grid_cells)
+
+
+def test_the_reproduction_page_gives_the_grids_gains_and_the_paths_that_improve(grid_gains):
     shown = {row[0]: row[1:5] for row in table_rows("Gains over bilingual models", "reproduction.md")}
     for system in GRID_SYSTEMS:
-        rows = [simple_gains["all", system, scope] for scope in SCOPES]
+        rows = [grid_gains["all", system, scope] for scope in SCOPES]
         improved = "; ".join(row["paths_improved"] for row in rows[:2])
         assert shown[system] == [*(INTERVAL.format(**row) for row in rows), improved]
 
 
-def test_the_reproduction_page_gives_each_simple_models_side_and_gains(simple_cells, simple_gains):
-    trees = {cell.run.model: routes_of(cell.run) for cell in simple_cells if cell.run.system == "tree"}
+def test_the_reproduction_page_gives_each_simple_models_side_and_gains(grid_cells, grid_gains):
+    trees = {cell.run.model: routes_of(cell.run) for cell in filter(is_simple, grid_cells) if cell.run.system == "tree"}
     (_, _, *systems), *rows = table_rows("Encoder against decoder", "reproduction.md")
     assert {row[0] for row in rows} == trees.keys()
     for model, side, *given in rows:
         assert max(getattr(trees[model], side).block_counts) == 2
-        assert given == [f"{simple_gains[model, system, 'all']['difference']:+.2f}" for system in systems]
+        assert given == [f"{grid_gains[model, system, 'all']['difference']:+.2f}" for system in systems]
 
 
-def test_the_reproduction_page_gives_how_far_the_dev_losses_rise(simple_cells):
+def test_the_reproduction_page_gives_the_gains_of_simple_and_of_general_models(grid_cells):
+    kinds = [gains_of([cell for cell in grid_cells if is_simple(cell) == simple]) for simple in (True, False)]
+    shown = {row[0]: row[1:] for row in table_rows("Simple against general", "reproduction.md")}
+    for system in GRID_SYSTEMS:
+        assert shown[system] == [
+            INTERVAL.format(**kind["all", system, scope]) for scope in SCOPES[:2] for kind in kinds
+        ]
+
+
+def test_the_reproduction_page_gives_how_far_the_dev_losses_rise(grid_cells):
     rises = {}
-    for cell in simple_cells:
+    for cell in grid_cells:
         losses = [dev for _, _, dev in cell.scores["curve"]]
         rises.setdefault((cell.run.system, cell.resource), []).append(losses[-1] - min(losses))
     order = [("tree", "low"), ("tree", "high"), ("full", "low"), ("down-weighted", "low"), ("regularised", "low")]
@@ -183,8 +196,8 @@ def test_the_reproduction_page_gives_how_far_the_dev_losses_rise(simple_cells):
         assert row[1].partition(",")[0] == f"{min(found):.2f} to {max(found):.2f}"
 
 
-def test_the_reproduction_page_gives_the_scores_and_losses_with_and_without_oversampling(simple_cells):
-    cells = [cell for cell in simple_cells if cell.run.model == "az-tr→de"]
+def test_the_reproduction_page_gives_the_scores_and_losses_with_and_without_oversampling(grid_cells):
+    cells = [cell for cell in grid_cells if cell.run.model == "az-tr→de"]
     scores = {(cell.run.system, cell.direction): cell.scores for cell in cells}
     gains = {row["system"]: row for row in difference_rows(cells, ["bilingual"]) if row["direction"] == "az-de"}
     rows = [row for row in table_rows("Oversampling on az-tr→de", "reproduction.md") if "→" in row[-1]][1:]
