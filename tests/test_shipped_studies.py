@@ -151,7 +151,9 @@ def gains_of(cells):
 
 @pytest.fixture(scope="module")
 def grid_cells():
-    return cells_of(scored("paper_grid:25"))
+    cells = cells_of(scored("paper_grid:25"))
+    assert sum(cell.run.system in GRID_SYSTEMS for cell in filter(is_simple, cells)) == 8 * len(GRID_SYSTEMS)
+    return cells
 
 
 @pytest.fixture(scope="module")
