@@ -1,5 +1,7 @@
 """The studies in configs/ are the experiments that the docs say they are."""
 
+import re
+
 import pytest
 from support import ROOT
 
@@ -62,12 +64,8 @@ def test_the_trees_differ_in_who_shares_and_not_in_size():
     assert all(sorted(len(each.split()) for each in group) == [2, 2, 4, 4] for group in groups)
 
 
-def scored(name):
-    return Runner(make_plan(read_request(name, [])), RESULTS / name.partition(":")[0]).finished()
-
-
 def saved(name):
-    finished = scored(name)
+    finished = Runner(make_plan(read_request(name, [])), RESULTS / name.partition(":")[0]).finished()
     assert len(finished) == len(runs_of(name))
     return finished
 
@@ -119,7 +117,7 @@ def test_the_default_config_is_the_confirmed_tree_recipe():
 @pytest.mark.parametrize("name", ["trees", "paper_grid:25"])
 def test_a_published_table_is_what_the_study_writes(name):
     published = RESULTS / f"{name.partition(':')[0]}.csv"
-    assert published.read_bytes().splitlines() == to_csv(score_rows(cells_of(scored(name)))).splitlines()
+    assert published.read_bytes().splitlines() == to_csv(score_rows(cells_of(saved(name)))).splitlines()
 
 
 def test_the_reproduction_page_gives_each_trees_groups_and_scores():
@@ -151,9 +149,7 @@ def gains_of(cells):
 
 @pytest.fixture(scope="module")
 def grid_cells():
-    cells = cells_of(scored("paper_grid:25"))
-    assert sum(cell.run.system in GRID_SYSTEMS for cell in filter(is_simple, cells)) == 8 * len(GRID_SYSTEMS)
-    return cells
+    return cells_of(saved("paper_grid:25"))
 
 
 @pytest.fixture(scope="module")
@@ -185,6 +181,31 @@ def test_the_reproduction_page_gives_the_gains_of_simple_and_of_general_models(g
         assert shown[system] == [
             INTERVAL.format(**kind["all", system, scope]) for scope in SCOPES[:2] for kind in kinds
         ]
+
+
+def test_the_reproduction_page_gives_the_regularised_trees_lead_in_each_model(grid_cells):
+    found = [row for row in difference_rows(grid_cells, ["full"]) if row["system"] == "regularised"]
+    leads = {
+        row["model"]: [INTERVAL.format(**row), row["paths_improved"]] for row in found if row["direction"] == "all"
+    }
+    _, *rows = table_rows("The regularised tree by model", "reproduction.md")
+    assert {model: given for model, _, *given in rows} == leads
+    trees = {cell.run.model: routes_of(cell.run) for cell in grid_cells if cell.run.system == "regularised"}
+    for model, side, *_ in rows[:-1]:
+        other = "decoder" if side == "encoder" else "encoder"
+        assert sum(getattr(trees[model], side).block_counts) > sum(getattr(trees[model], other).block_counts)
+
+
+def test_the_reproduction_page_gives_the_differences_behind_its_verdicts(grid_cells):
+    found = {
+        (row["system"], row["baseline"], row["direction"]): INTERVAL.format(**row)
+        for row in difference_rows(grid_cells, ["full", "tree"])
+        if row["model"] == "all"
+    }
+    claims = [row for row in table_rows("Gains over bilingual models", "reproduction.md") if len(row) == 3]
+    shown = [interval for _, measured, _ in claims for interval in re.findall(r"\S+ \(\S+ to \S+\)", measured)]
+    pairs = [("down-weighted", "tree"), ("down-weighted", "full"), ("regularised", "tree")]
+    assert shown == [found["tree", "full", "all"], *(found[*pair, scope] for pair in pairs for scope in SCOPES[:2])]
 
 
 def test_the_reproduction_page_gives_how_far_the_dev_losses_rise(grid_cells):
