@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 _FOR_PEERS = {
-    # hiertx's commands set the allocator up like this for themselves.
+    # Keeps freed pages, as hiertx's commands do for themselves.
     "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**64 - 1}",
     # Room for oneDNN's kernels of every shape.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16384",
