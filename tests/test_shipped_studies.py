@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ROOT
+from support import ROOT, succeeds
 
 from hiertx.analysis.tables import to_csv
 from hiertx.cli.config_files import read_request
@@ -118,6 +118,15 @@ def test_the_default_config_is_the_confirmed_tree_recipe():
 def test_a_published_table_is_what_the_study_writes(name):
     published = RESULTS / f"{name.partition(':')[0]}.csv"
     assert published.read_bytes().splitlines() == to_csv(score_rows(cells_of(saved(name)))).splitlines()
+
+
+def test_a_study_of_several_models_prints_their_means_and_reports_each(tmp_path):
+    flags = ["--config=paper_grid:25", f"--workdir={RESULTS / 'paper_grid'}", "--report_only", f"--out={tmp_path}"]
+    printed = succeeds("study", *flags).stdout
+    assert "Means over 6 models" in printed and "→" not in printed
+    assert re.search(r"all +all +tree +full +16 +-0.69 ", printed)
+    written = (tmp_path / "differences.md").read_text()
+    assert all(run.model in written for run in runs_of("paper_grid:25"))
 
 
 def test_the_reproduction_page_gives_each_trees_groups_and_scores():

@@ -14,6 +14,7 @@ import hiertx
 from hiertx.analysis import plotting
 from hiertx.config import Request
 from hiertx.data.corpus import ParallelFiles
+from hiertx.decoding.translator import SearchOptions
 from hiertx.demo.corpus import write_corpus
 from hiertx.errors import UserError
 from hiertx.evaluation import bootstrap
@@ -71,6 +72,7 @@ def test_jobs_share_out_the_runs_and_keep_a_parent_with_its_children():
         ({"systems": [{"name": "a", "bilingal": True}]}, "Did you mean bilingual"),
         ({"systems": [{"name": "a", "bilingual": "pl-de"}]}, "the directions are"),
         ({"systems": [{"name": "a"}, {"name": "a"}]}, "Rename one"),
+        ({"systems": [{"name": "a", "model": "all"}, {"name": "a"}]}, "another label"),
         ({"systems": [{"name": "a", "start_from": "b"}]}, "one earlier run"),
         ({"systems": [{"name": "a"}, {"name": "b", "start_from": "a", "derive_trees": True}]}, "fully shared"),
         ({"baselines": ("ful",)}, "Did you mean full"),
@@ -228,7 +230,7 @@ def test_a_systems_name_stays_text_in_every_format(study):
 def test_a_study_goes_on_from_its_score_files_alone(tmp_path, study, corpus):
     shutil.copytree(study / "work" / "scores", tmp_path / "scores")
     assert all(path.stat().st_size < 5000 for path in (tmp_path / "scores").iterdir())
-    succeeds(*study_flags(study, tmp_path), f"--config.data.dir={tmp_path / 'not here'}")
+    assert "az-en" in succeeds(*study_flags(study, tmp_path), f"--config.data.dir={tmp_path / 'not here'}").stdout
     assert not (tmp_path / "runs").exists()
     assert table(tmp_path / "results" / "differences.csv") == table(study / "work" / "results" / "differences.csv")
     listed = succeeds(*study_flags(study, tmp_path), "--config.study.seeds=0,1", "--dry_run").stdout
@@ -239,7 +241,8 @@ def test_a_study_goes_on_from_its_score_files_alone(tmp_path, study, corpus):
 
 
 def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, tmp_path_factory, monkeypatch):
-    # A barely trained model rambles to the length limit, so few sentences to score keep this quick.
+    # A barely trained model rambles to the length limit, so few sentences and a greedy search keep this quick.
+    monkeypatch.setattr(SearchOptions, "beam", 1)
     corpus = tmp_path_factory.mktemp("short_dev")
     write_corpus(epath.Path(corpus), {"train": 500, "dev": 40}, ("en", "tr", "az", "pl"))
     started = {}

@@ -8,7 +8,7 @@ from hiertx.analysis.tables import Row
 from hiertx.cli import runtime
 from hiertx.cli.config_files import read_request
 from hiertx.errors import UserError
-from hiertx.study.plan import OPTIONS, make_plan, shard
+from hiertx.study.plan import ALL_MODELS, OPTIONS, make_plan, shard
 from hiertx.study.report import write_report
 from hiertx.study.runner import Runner
 from hiertx.terminal import print_table
@@ -33,7 +33,11 @@ def run(arguments: argparse.Namespace) -> None:
     if not (finished := runner.finished()):
         raise UserError(f"{arguments.workdir} holds no scores of this study yet. Run it without --report_only.")
     out = Workdir(arguments.out).root if arguments.out else Workdir(arguments.workdir).root / "results"
-    print_comparison(write_report(plan, finished, out), out)
+    tables = write_report(plan, finished, out)
+    if len(models := {each.model for each, _ in finished}) > 1:
+        print(f"Means over {len(models)} models. The report has each model and direction.\n")
+        tables = {name: [row for row in rows if row["model"] == ALL_MODELS] for name, rows in tables.items()}
+    print_comparison(tables, out)
 
 
 def print_comparison(tables: dict[str, list[Row]], out: epath.Path) -> None:

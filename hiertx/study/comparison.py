@@ -11,7 +11,7 @@ import numpy as np
 from hiertx.analysis.tables import Row
 from hiertx.errors import UserError
 from hiertx.evaluation import bootstrap
-from hiertx.study.plan import Run
+from hiertx.study.plan import ALL_MODELS, Run
 from hiertx.study.records import Record
 
 ALL, HIGH, LOW = "all", "high-resource", "low-resource"
@@ -64,7 +64,7 @@ def score_rows(cells: Sequence[Cell]) -> list[Row]:
 def _scopes(cells: Sequence[Cell]) -> Iterator[tuple[str, str, list[Cell]]]:
     """Each model's directions, its high- and low-resource ones and all of them; then those three over all models."""
     models = grouped(cells, lambda cell: cell.run.model)
-    for model, own in [*models.items(), *([(ALL, list(cells))] if len(models) > 1 else [])]:
+    for model, own in [*models.items(), *([(ALL_MODELS, list(cells))] if len(models) > 1 else [])]:
         directions = grouped(own, lambda cell: cell.direction) if own is models.get(model) else {}
         yield from ((model, name, chosen) for name, chosen in directions.items())
         resources = grouped(own, lambda cell: cell.resource)

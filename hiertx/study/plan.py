@@ -17,6 +17,7 @@ from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
 
 MAX_RUNS = 10_000
+ALL_MODELS = "all"
 OPTIONS: dict[str, Any] = {"seeds": (), "split": "dev", "beam": 4, "baselines": ("bilingual", "full")}
 _SYSTEMS = [
     {"name": "bilingual", "bilingual": True},
@@ -211,6 +212,8 @@ def _check_consistent(runs: Sequence[Run], rows: Mapping[str, Any]) -> None:
             if (cell := (run.model, run.system, run.config.seed, direction)) in seen:
                 raise UserError(f"Two systems of {run.model} are named {run.system!r}. Rename one.")
             seen.add(cell)
+    if {run.model for run in runs} > {ALL_MODELS}:
+        raise UserError(f"The results call the mean over all models {ALL_MODELS!r}. Give that model another label.")
     directions = list({cell[-1] for cell in seen})
     for name, span in rows.items():
         if not _spans({name: span}, directions):
