@@ -152,8 +152,8 @@ def is_simple(cell):
     return cell.run.model.count("-") == 1
 
 
-def gains_of(cells):
-    return {(row["model"], row["system"], row["direction"]): row for row in difference_rows(cells, ["bilingual"])}
+def gains_of(cells, baseline="bilingual"):
+    return {(row["model"], row["system"], row["direction"]): row for row in difference_rows(cells, [baseline])}
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +164,11 @@ def grid_cells():
 @pytest.fixture(scope="module")
 def grid_gains(grid_cells):
     return gains_of(grid_cells)
+
+
+@pytest.fixture(scope="module")
+def over_full(grid_cells):
+    return gains_of(grid_cells, "full")
 
 
 def test_the_reproduction_page_gives_the_grids_gains_and_the_paths_that_improve(grid_gains):
@@ -192,11 +197,9 @@ def test_the_reproduction_page_gives_the_gains_of_simple_and_of_general_models(g
         ]
 
 
-def test_the_reproduction_page_gives_the_regularised_trees_lead_in_each_model(grid_cells):
-    found = [row for row in difference_rows(grid_cells, ["full"]) if row["system"] == "regularised"]
-    leads = {
-        row["model"]: [INTERVAL.format(**row), row["paths_improved"]] for row in found if row["direction"] == "all"
-    }
+def test_the_reproduction_page_gives_the_regularised_trees_lead_in_each_model(grid_cells, over_full):
+    found = [row for (_, system, scope), row in over_full.items() if (system, scope) == ("regularised", "all")]
+    leads = {row["model"]: [INTERVAL.format(**row), row["paths_improved"]] for row in found}
     _, *rows = table_rows("The regularised tree by model", "reproduction.md")
     assert {model: given for model, _, *given in rows} == leads
     trees = {cell.run.model: routes_of(cell.run) for cell in grid_cells if cell.run.system == "regularised"}
@@ -205,16 +208,13 @@ def test_the_reproduction_page_gives_the_regularised_trees_lead_in_each_model(gr
         assert sum(getattr(trees[model], side).block_counts) > sum(getattr(trees[model], other).block_counts)
 
 
-def test_the_reproduction_page_gives_the_differences_behind_its_verdicts(grid_cells):
-    found = {
-        (row["system"], row["baseline"], row["direction"]): INTERVAL.format(**row)
-        for row in difference_rows(grid_cells, ["full", "tree"])
-        if row["model"] == "all"
-    }
+def test_the_reproduction_page_gives_the_differences_behind_its_verdicts(grid_cells, over_full):
+    over_tree = gains_of(grid_cells, "tree")
     claims = [row for row in table_rows("Gains over bilingual models", "reproduction.md") if len(row) == 3]
     shown = [interval for _, measured, _ in claims for interval in re.findall(r"\S+ \(\S+ to \S+\)", measured)]
-    pairs = [("down-weighted", "tree"), ("down-weighted", "full"), ("regularised", "tree")]
-    assert shown == [found["tree", "full", "all"], *(found[*pair, scope] for pair in pairs for scope in SCOPES[:2])]
+    pairs = [("down-weighted", over_tree), ("down-weighted", over_full), ("regularised", over_tree)]
+    by_size = [gains["all", system, scope] for system, gains in pairs for scope in SCOPES[:2]]
+    assert shown == [INTERVAL.format(**row) for row in (over_full["all", "tree", "all"], *by_size)]
 
 
 def test_the_reproduction_page_gives_how_far_the_dev_losses_rise(grid_cells):
@@ -228,10 +228,10 @@ def test_the_reproduction_page_gives_how_far_the_dev_losses_rise(grid_cells):
         assert row[1].partition(",")[0] == f"{min(found):.2f} to {max(found):.2f}"
 
 
-def test_the_reproduction_page_gives_the_scores_and_losses_with_and_without_oversampling(grid_cells):
+def test_the_reproduction_page_gives_the_scores_and_losses_with_and_without_oversampling(grid_cells, grid_gains):
     cells = [cell for cell in grid_cells if cell.run.model == "az-tr→de"]
     scores = {(cell.run.system, cell.direction): cell.scores for cell in cells}
-    gains = {row["system"]: row for row in difference_rows(cells, ["bilingual"]) if row["direction"] == "az-de"}
+    gains = {system: row for (model, system, path), row in grid_gains.items() if (model, path) == ("az-tr→de", "az-de")}
     rows = [row for row in table_rows("Oversampling on az-tr→de", "reproduction.md") if "→" in row[-1]][1:]
     assert {row[0] for row in rows} == {cell.run.system for cell in cells}
     for system, high, low, gain, loss in rows:
