@@ -35,7 +35,10 @@ COMMON_NAMES = {"Eastern Baltic": "Baltic", "Graeco-Phrygian": "Hellenic", "Turk
 # Hmong corpora use the Romanized Popular Alphabet, not the script that CLDR thinks likeliest.
 SCRIPTS = {"mww": "Latn"}
 # Macrolanguage codes, under the member that corpora mean by them.
-ALIASES = {"arb": "ara", "kmr": "kur", "nob": "nor", "ydd": "yid", "ory": "or ori", "quy": "qu que", "ayr": "ay aym"}
+ALIASES = {
+    "arb": "ara", "kmr": "kur", "nob": "nor", "ydd": "yid", "ory": "or ori", "quy": "qu que", "ayr": "ay aym",
+    "twi": "ak",
+}  # fmt: skip
 
 
 def read(path: Path) -> list[dict[str, str]]:

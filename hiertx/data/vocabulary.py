@@ -35,6 +35,7 @@ class Vocabulary:
         self.size: int = self._pieces.get_piece_size()
         controls = [index for index in range(EOS + 1, self.size) if self._pieces.is_control(index)]
         self._tags = {self._pieces.id_to_piece(index)[2:-1]: index for index in controls}
+        self._languages = codes.Index(self._tags)
         self._unused = [index for index in range(self.size) if self._pieces.is_unused(index)]
 
     def of(self, direction: Direction) -> "Vocabulary":
@@ -58,7 +59,7 @@ class Vocabulary:
         return clean(self._pieces.decode([int(index) for index in ids]).replace("\0", " "))
 
     def tag(self, language: str) -> int:
-        return self._tags[codes.match(language, self._tags) or language]
+        return self._tags[self._languages.match(language) or language]
 
     def source_ids(self, pieces: Sequence[int], target_language: str) -> list[int]:
         return [self.tag(target_language), *pieces, EOS]
@@ -79,7 +80,7 @@ class Vocabulary:
         return self._pieces.id_to_piece(list(range(self.size)))
 
     def lacks(self, languages: Sequence[str]) -> list[str]:
-        return [code for code in languages if codes.match(code, self._tags) is None]
+        return [code for code in languages if self._languages.match(code) is None]
 
     def grown(self, languages: Sequence[str], sentences: Sequence[str], most_pieces: int) -> "Vocabulary":
         """Appends the missing tags, and pieces for the characters in `sentences` that would be spelled in bytes.

@@ -3,17 +3,28 @@
 import csv
 import functools
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from importlib import resources
 from typing import NamedTuple
 
 import langcodes
+from langcodes.data_dicts import LANGUAGE_ALPHA3, MACROLANGUAGES
 
 from hiertx.errors import UserError
 
 MAX_LANGUAGES = 1000
 _CODE = re.compile(r"[A-Za-z0-9]{1,32}([-_][A-Za-z0-9]{1,32}){0,4}")
+_CACHED_CODES = 8 * MAX_LANGUAGES
+# Corpora write zh-CN and zh-TW for the two scripts, not for two countries' usage.
+_REGIONS_FOR_SCRIPTS = {("cmn", "Hans"): ("cn",), ("cmn", "Hant"): ("tw",)}
+# Different ISO 639-3 codes under which corpora file the same text: mostly a macrolanguage and a member that is written
+# for all of it. Membership alone is not enough, since Indonesian belongs to Malay and Cantonese to Chinese.
+_STAND_INS = [
+    ("tgl", "fil"), ("pus", "pbt"), ("ful", "fuc"), ("ful", "fuv"), ("din", "dik"), ("tmh", "taq"), ("que", "quz"),
+    ("kau", "knc"), ("kom", "kpv"), ("chm", "mhr"), ("bua", "bxr"), ("zha", "zyb"), ("zza", "diq"), ("bih", "bho"),
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,7 @@ def _is_script(subtag: str) -> bool:
     return len(subtag) == 4 and subtag.isalpha()
 
 
-@functools.cache
+@functools.lru_cache(maxsize=_CACHED_CODES)
 def lookup(code: str) -> Language | None:
     """What the table knows of `tr`, `tur`, `tur_Latn`, `sr-Cyrl` or `iw`, in any letter case."""
     base, *rest = _subtags(code)
@@ -72,29 +83,128 @@ def lookup(code: str) -> Language | None:
 def identity(code: str) -> tuple[str, ...]:
     """Equal for two spellings of one language in one script and region."""
     base, *rest = _subtags(code)
-    language = lookup(code)
+    language = lookup(code) if _CODE.fullmatch(code) else None
     if language is None:
         return (base, *rest)
     return (language.iso639_3, language.script, *(subtag for subtag in rest if not _is_script(subtag)))
 
 
+class _Variety(NamedTuple):
+    """For `zh-CN`, `written` is zho and `language` is cmn. `script` is empty if it is neither given nor known."""
+
+    written: str
+    language: str
+    script: str
+    subtags: tuple[str, ...]
+
+
+def _three_letters(base: str) -> str:
+    return LANGUAGE_ALPHA3.get(base, base) if len(base) == 2 else base
+
+
+@functools.cache
+def _macrolanguages() -> dict[str, str]:
+    registered = {_three_letters(member): _three_letters(whole) for member, whole in MACROLANGUAGES.items()}
+    return registered | {member: whole for whole, member in _STAND_INS}
+
+
+def _macrolanguage(language: str) -> str:
+    return _macrolanguages().get(language, language)
+
+
+def _variety(code: str) -> _Variety:
+    base, *rest = _subtags(code)
+    known = lookup(code)
+    written = _three_letters(base)
+    language = known.iso639_3 if known else written
+    script = known.script if known else next((subtag.title() for subtag in rest if _is_script(subtag)), "")
+    subtags = tuple(subtag for subtag in rest if not _is_script(subtag))
+    if subtags == _REGIONS_FOR_SCRIPTS.get((language, script)):
+        subtags = ()
+    return _Variety(written, language, script, subtags)
+
+
+class Index:
+    """Looks codes up among `known`, which may hold any text, in a time that does not grow with their number."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = dict.fromkeys(known)
+        self._by_spelling: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._by_identity: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._by_language: dict[tuple[str, tuple[str, ...]], dict[str, _Variety]] = defaultdict(dict)
+        self._by_macrolanguage: dict[str, list[str]] = defaultdict(list)
+        for code in self._known:
+            self._by_spelling[tuple(_subtags(code))].append(code)
+            self._by_identity[identity(code)].append(code)
+            if _CODE.fullmatch(code):
+                variety = _variety(code)
+                self._by_language[variety.language, variety.subtags][code] = variety
+                self._by_macrolanguage[_macrolanguage(variety.language)].append(code)
+
+    def match(self, code: str) -> str | None:
+        """The same spelling, or else the only one for the same language, script and region.
+
+        This is the rule for a model's own languages, where `tl` and `fil`, or `zh` and `zh_CN`, may be two.
+        """
+        if code in self._known:
+            return code
+        return _only(self._by_spelling.get(tuple(_subtags(code))) or self._by_identity.get(identity(code), []))
+
+    def find(self, code: str) -> str | None:
+        """The `match`, or else the only name that a corpus plainly uses for `code`: `zho-CN` for `zh`, `fil` for `tl`.
+
+        This is the rule for files and columns. Two different codes can find the same name.
+        """
+        matched = self.match(code)
+        if matched is not None or not _CODE.fullmatch(code):
+            return matched
+        wanted = _variety(code)
+        same_language = self._written_alike(wanted.language, wanted)
+        if len(same_language) > 1:
+            return _only([name for name, variety in same_language.items() if variety.written == wanted.written])
+        return _only(list(same_language) or self._stand_ins(wanted))
+
+    def near(self, code: str) -> list[str]:
+        """The names for the language or macrolanguage of `code` in any script, region or variety, for a message."""
+        if not _CODE.fullmatch(code):
+            return []
+        return list(self._by_macrolanguage.get(_macrolanguage(_variety(code).language), []))
+
+    def _written_alike(self, language: str, wanted: _Variety) -> dict[str, _Variety]:
+        """The names for `language` that have the region of `wanted`, and no script that is known to be another."""
+        names = self._by_language.get((language, wanted.subtags), {})
+        return {name: each for name, each in names.items() if not wanted.script or each.script in (wanted.script, "")}
+
+    def _stand_ins(self, wanted: _Variety) -> list[str]:
+        others = [code for pair in _STAND_INS if wanted.written in pair for code in pair if code != wanted.written]
+        return [
+            name
+            for other in others
+            for name, variety in self._written_alike(_variety(other).language, wanted).items()
+            if variety.written == other
+        ]
+
+
+def _only(names: list[str]) -> str | None:
+    return names[0] if len(names) == 1 else None
+
+
 def match(code: str, known: Iterable[str]) -> str | None:
-    """The member of `known` that `code` names: the same spelling, or else the only one for the same language."""
+    """`Index.match`, for one code. Build an `Index` for many."""
     known = list(known)
-    if code in known:
-        return code
-    for key in (_subtags, identity):
-        found = [other for other in known if key(other) == key(code)]
-        if found:
-            return found[0] if len(found) == 1 else None
-    return None
+    return code if code in known else Index(known).match(code)
 
 
 def match_direction(text: str, known: Iterable[Direction]) -> Direction | None:
     """The member of `known` that a text such as `tur-de` names."""
-    known = list(known)
-    found = tuple(match(code, languages_of(known)) for code in text.split("-"))
-    return next((direction for direction in known if direction == found), None)
+    languages, directions = _indexed(tuple(known))
+    return directions.get(tuple(languages.match(code) for code in text.split("-")))
+
+
+@functools.lru_cache(maxsize=4)
+def _indexed(directions: tuple[Direction, ...]) -> tuple[Index, dict[tuple[str | None, ...], Direction]]:
+    """Cached, since callers look up many names among one run's directions."""
+    return Index(languages_of(directions)), {direction: direction for direction in directions}
 
 
 def parse_directions(text: str) -> list[Direction]:
@@ -124,10 +234,10 @@ def parse_languages(text: str) -> list[str]:
     languages = text.replace(",", " ").split()
     if not 0 < len(languages) <= MAX_LANGUAGES:
         raise UserError(f"Name between 1 and {MAX_LANGUAGES} languages.")
-    for number, code in enumerate(languages):
+    for code, count in Counter(languages).items():
         if not _CODE.fullmatch(code):
             raise UserError(f"{code[:80]!r} is not a language code, such as tr, tur or sr_Cyrl.")
-        if code in languages[:number]:
+        if count > 1:
             raise UserError(f"The language {code} is repeated. Name each one once.")
     return languages
 

@@ -1,5 +1,7 @@
 """Cuts a tree into the blocks of each layer. Tables are `[layer][language] -> block`, from fine to coarse."""
 
+import heapq
+import itertools
 from collections.abc import Sequence
 
 from hiertx.errors import UserError
@@ -21,15 +23,23 @@ def routing_table(tree: Tree, languages: Sequence[str], layers: int) -> list[lis
 
 def counted_table(tree: Tree, languages: Sequence[str], counts: Sequence[int]) -> list[list[int]]:
     """With exactly `counts` blocks. The clade nearest the root splits first, by branch lengths, or else the largest."""
-    cuts = {1: [tree]}
-    depths = [(0.0, tree)]
-    while inner := [each for each in depths if each[1].children]:
-        depth, clade = min(inner, key=lambda each: (each[0], -len(each[1].leaves)))
-        depths.remove((depth, clade))
-        depths += [(depth + (child.length or 0), child) for child in clade.children]
-        cuts[len(depths)] = [clade for _, clade in depths]
+    order = itertools.count()
+    cuts = {}
+    sizes = []
+    # The next to split is on top. Leaves sink to the bottom, and ties go to the clade that came first.
+    clades = [(not tree.children, 0.0, -len(tree.leaves), next(order), tree)]
+    while True:
+        sizes.append(len(clades))
+        if len(clades) in counts:
+            cuts[len(clades)] = [clade for *_, clade in clades]
+        is_leaf, depth, _, _, clade = heapq.heappop(clades)
+        if is_leaf:
+            break
+        for child in clade.children:
+            child_depth = depth + (child.length or 0)
+            heapq.heappush(clades, (not child.children, child_depth, -len(child.leaves), next(order), child))
     if missing := [count for count in counts if count not in cuts]:
-        raise UserError(f"the tree has no cut into {missing[0]} blocks. Choose from {', '.join(map(str, cuts))}.")
+        raise UserError(f"the tree has no cut into {missing[0]} blocks. Choose from {', '.join(map(str, sizes))}.")
     return [_numbered(cuts[count], languages) for count in counts]
 
 
@@ -51,11 +61,15 @@ def _cut_to_size(clades: list[Tree], ideal_size: float) -> list[Tree]:
 
     The second condition matters where many small families stand beside one large one, such as Indo-European.
     """
-    clades = list(clades)
     total = sum(len(clade.leaves) for clade in clades)
+    # The largest is on top, and of equals the one that came first.
+    order = itertools.count()
+    heap = [(-len(clade.leaves), next(order), clade) for clade in clades]
+    heapq.heapify(heap)
     while True:
-        largest = max(clades, key=lambda clade: len(clade.leaves))
-        if total / len(clades) <= ideal_size + 1e-9 and len(largest.leaves) <= 2 * ideal_size:
-            return clades
-        clades.remove(largest)
-        clades += largest.children
+        _, _, largest = heap[0]
+        if total / len(heap) <= ideal_size + 1e-9 and len(largest.leaves) <= 2 * ideal_size:
+            return [clade for _, _, clade in sorted(heap, key=lambda entry: entry[1])]
+        heapq.heappop(heap)
+        for child in largest.children:
+            heapq.heappush(heap, (-len(child.leaves), next(order), child))

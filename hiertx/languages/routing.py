@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from etils import epath
@@ -27,8 +28,12 @@ class Side:
     def block_counts(self) -> tuple[int, ...]:
         return tuple(max(blocks) + 1 for blocks in self.table)
 
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {code: column for column, code in enumerate(self.languages)}
+
     def path(self, language: str) -> list[int]:
-        column = self.languages.index(language)
+        column = self._columns[language]
         return [blocks[column] for blocks in self.table]
 
     def members(self, layer: int, block: int) -> list[str]:

@@ -64,9 +64,10 @@ def linguistic_tree(languages: Sequence[str]) -> Tree:
 
 def restricted(tree: Tree, languages: Sequence[str]) -> Tree:
     """`tree` without its other leaves, and with each leaf spelled as in `languages`."""
+    leaves = codes.Index(tree.leaves)
     spelling: dict[str, str] = {}
     for code in languages:
-        leaf = codes.match(code, tree.leaves)
+        leaf = leaves.match(code)
         if leaf is None or leaf in spelling:
             same = [other for other in tree.leaves if codes.identity(other) == codes.identity(code)]
             if len(same) > 1:
@@ -81,7 +82,7 @@ def restricted(tree: Tree, languages: Sequence[str]) -> Tree:
     def prune(node: Tree) -> Tree:
         if not node.children:
             return Tree(spelling[node.name], (), node.length)
-        kept = [prune(child) for child in node.children if spelling.keys() & child.leaves]
+        kept = [prune(child) for child in node.children if not spelling.keys().isdisjoint(child.leaves)]
         return _joined(node.name, kept, node.length)
 
     return prune(tree)
