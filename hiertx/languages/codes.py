@@ -1,18 +1,18 @@
-"""Language codes as people type them, and what is known about each language."""
+"""Language codes as people type them, and which of them name the same language."""
 
-import csv
 import functools
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from importlib import resources
+from dataclasses import replace
 from typing import NamedTuple
 
-import langcodes
-from langcodes.data_dicts import LANGUAGE_ALPHA3, MACROLANGUAGES
+from langcodes.data_dicts import MACROLANGUAGES
 
 from hiertx.errors import UserError
+from hiertx.languages import table
+from hiertx.languages.table import UNKNOWN_SCRIPT, Language, three_letters
 
 MAX_LANGUAGES = 1000
 _CODE = re.compile(r"[A-Za-z0-9]{1,32}([-_][A-Za-z0-9]{1,32}){0,4}")
@@ -24,17 +24,8 @@ _REGIONS_FOR_SCRIPTS = {("cmn", "Hans"): ("cn",), ("cmn", "Hant"): ("tw",)}
 _STAND_INS = [
     ("tgl", "fil"), ("pus", "pbt"), ("ful", "fuc"), ("ful", "fuv"), ("din", "dik"), ("tmh", "taq"), ("que", "quz"),
     ("kau", "knc"), ("kom", "kpv"), ("chm", "mhr"), ("bua", "bxr"), ("zha", "zyb"), ("zza", "diq"), ("bih", "bho"),
+    ("iku", "ike"), ("kok", "gom"),
 ]  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Language:
-    iso639_3: str
-    name: str
-    script: str
-    family: str
-    branch: str
-    lineage: tuple[str, ...]
 
 
 class Direction(NamedTuple):
@@ -45,17 +36,6 @@ class Direction(NamedTuple):
         return f"{self.source}-{self.target}"
 
 
-@functools.cache
-def _table() -> dict[str, Language]:
-    lines = resources.files(__package__).joinpath("table.tsv").read_text(encoding="utf-8").splitlines()
-    table: dict[str, Language] = {}
-    for row in csv.DictReader((line for line in lines if not line.startswith("#")), delimiter="\t"):
-        lineage = tuple(row["lineage"].split(" > "))
-        language = Language(row["code"], row["name"], row["script"], row["family"], row["branch"], lineage)
-        table |= dict.fromkeys([row["code"], *row["aliases"].split()], language)
-    return table
-
-
 def _subtags(code: str) -> list[str]:
     return re.split("[-_]", code.lower())
 
@@ -64,20 +44,33 @@ def _is_script(subtag: str) -> bool:
     return len(subtag) == 4 and subtag.isalpha()
 
 
+def _script(subtags: list[str], default: str) -> str:
+    return next((subtag.title() for subtag in subtags if _is_script(subtag)), default)
+
+
 @functools.lru_cache(maxsize=_CACHED_CODES)
 def lookup(code: str) -> Language | None:
     """What the table knows of `tr`, `tur`, `tur_Latn`, `sr-Cyrl` or `iw`, in any letter case."""
     base, *rest = _subtags(code)
-    language = _table().get(base)
-    if language is None and re.fullmatch("[a-z]{2,3}", base):
-        # Retired and library codes, such as `in` and `ger`.
-        language = _table().get(langcodes.get(base).language or "")
+    language = table.language(base) if re.fullmatch("[a-z]{2,3}", base) else None
     if language is None:
         return None
-    script = next((subtag.title() for subtag in rest if _is_script(subtag)), language.script)
+    script = _script(rest, language.script)
     if language.iso639_3 == "cmn" and rest in (["tw"], ["hk"]):
         script = "Hant"
     return replace(language, script=script)
+
+
+def kinship(first: str, second: str) -> float:
+    """How many groups two lineages share. Beyond the core languages, Glottolog's finer groups add a fraction."""
+    one, other = lookup(first), lookup(second)
+    if one is None or other is None:
+        return 0
+    shared = len(os.path.commonprefix([one.lineage, other.lineage]))
+    if one.is_core and other.is_core:
+        return shared
+    finer = len(os.path.commonprefix([one.ancestry, other.ancestry]))
+    return shared + finer / (finer + 1)
 
 
 def identity(code: str) -> tuple[str, ...]:
@@ -90,7 +83,7 @@ def identity(code: str) -> tuple[str, ...]:
 
 
 class _Variety(NamedTuple):
-    """For `zh-CN`, `written` is zho and `language` is cmn. `script` is empty if it is neither given nor known."""
+    """For `zh-CN`, `written` is zho and `language` is cmn."""
 
     written: str
     language: str
@@ -98,26 +91,23 @@ class _Variety(NamedTuple):
     subtags: tuple[str, ...]
 
 
-def _three_letters(base: str) -> str:
-    return LANGUAGE_ALPHA3.get(base, base) if len(base) == 2 else base
-
-
 @functools.cache
 def _macrolanguages() -> dict[str, str]:
-    registered = {_three_letters(member): _three_letters(whole) for member, whole in MACROLANGUAGES.items()}
+    registered = {three_letters(member): three_letters(whole) for member, whole in MACROLANGUAGES.items()}
     return registered | {member: whole for whole, member in _STAND_INS}
 
 
-def _macrolanguage(language: str) -> str:
-    return _macrolanguages().get(language, language)
+def macrolanguage(iso639_3: str) -> str:
+    """The wider code that covers a language, or else its own."""
+    return _macrolanguages().get(iso639_3, iso639_3)
 
 
 def _variety(code: str) -> _Variety:
     base, *rest = _subtags(code)
     known = lookup(code)
-    written = _three_letters(base)
+    written = three_letters(base)
     language = known.iso639_3 if known else written
-    script = known.script if known else next((subtag.title() for subtag in rest if _is_script(subtag)), "")
+    script = known.script if known else _script(rest, UNKNOWN_SCRIPT)
     subtags = tuple(subtag for subtag in rest if not _is_script(subtag))
     if subtags == _REGIONS_FOR_SCRIPTS.get((language, script)):
         subtags = ()
@@ -139,7 +129,7 @@ class Index:
             if _CODE.fullmatch(code):
                 variety = _variety(code)
                 self._by_language[variety.language, variety.subtags][code] = variety
-                self._by_macrolanguage[_macrolanguage(variety.language)].append(code)
+                self._by_macrolanguage[macrolanguage(variety.language)].append(code)
 
     def match(self, code: str) -> str | None:
         """The same spelling, or else the only one for the same language, script and region.
@@ -168,12 +158,14 @@ class Index:
         """The names for the language or macrolanguage of `code` in any script, region or variety, for a message."""
         if not _CODE.fullmatch(code):
             return []
-        return list(self._by_macrolanguage.get(_macrolanguage(_variety(code).language), []))
+        return list(self._by_macrolanguage.get(macrolanguage(_variety(code).language), []))
 
     def _written_alike(self, language: str, wanted: _Variety) -> dict[str, _Variety]:
         """The names for `language` that have the region of `wanted`, and no script that is known to be another."""
         names = self._by_language.get((language, wanted.subtags), {})
-        return {name: each for name, each in names.items() if not wanted.script or each.script in (wanted.script, "")}
+        if wanted.script == UNKNOWN_SCRIPT:
+            return names
+        return {name: variety for name, variety in names.items() if variety.script in (wanted.script, UNKNOWN_SCRIPT)}
 
     def _stand_ins(self, wanted: _Variety) -> list[str]:
         others = [code for pair in _STAND_INS if wanted.written in pair for code in pair if code != wanted.written]

@@ -8,6 +8,8 @@ from functools import cached_property
 from hiertx.errors import UserError
 from hiertx.languages import codes
 
+_MOST_LEAVES_LISTED = 30
+
 
 @dataclass(frozen=True)
 class Tree:
@@ -41,15 +43,18 @@ def _joined(name: str, children: Sequence[Tree], length: float | None = None) ->
 
 def linguistic_tree(languages: Sequence[str]) -> Tree:
     """Glottolog's classification of `languages`, with unrelated families under one root."""
-    paths = {}
-    for code in languages:
-        language = codes.lookup(code)
-        if language is None and len(languages) > 1:
-            raise UserError(
-                f"The lineage of {code!r} is unknown. Check the code, give a Newick tree in model.tree, "
-                "or set model.sharing=full."
-            )
-        paths[code] = (*language.lineage, language.name) if language else ()
+    known = {code: language for code in languages if (language := codes.lookup(code))}
+    unknown = [code for code in languages if code not in known]
+    if unknown and len(languages) > 1:
+        raise UserError(
+            f"The lineage of {unknown[0]!r} is unknown. Check the code, give a Newick tree in model.tree, "
+            "or set model.sharing=full."
+        )
+    # Lineages tell the core languages apart as well as whole ancestries do, and their groups have better-known names.
+    all_core = all(language.is_core for language in known.values())
+    paths: dict[str, tuple[str, ...]] = dict.fromkeys(unknown, ())
+    for code, language in known.items():
+        paths[code] = (*(language.lineage if all_core else language.ancestry), language.name)
 
     def grow(name: str, members: Sequence[str], depth: int) -> Tree:
         groups = defaultdict(list)
@@ -62,6 +67,11 @@ def linguistic_tree(languages: Sequence[str]) -> Tree:
     return grow("", languages, 0)
 
 
+def _listed(leaves: Sequence[str]) -> str:
+    more = len(leaves) - _MOST_LEAVES_LISTED
+    return ", ".join(leaves[:_MOST_LEAVES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
 def restricted(tree: Tree, languages: Sequence[str]) -> Tree:
     """`tree` without its other leaves, and with each leaf spelled as in `languages`."""
     leaves = codes.Index(tree.leaves)
@@ -72,7 +82,7 @@ def restricted(tree: Tree, languages: Sequence[str]) -> Tree:
             same = [other for other in tree.leaves if codes.identity(other) == codes.identity(code)]
             if len(same) > 1:
                 raise UserError(f"The tree repeats the leaf {code}, as {' and '.join(same)}. Keep one.")
-            raise UserError(f"The tree has no leaf for {code}. Add it; the leaves are {', '.join(tree.leaves)}.")
+            raise UserError(f"The tree has no leaf for {code}. Add it; the leaves are {_listed(tree.leaves)}.")
         spelling[leaf] = code
     wanted = {codes.identity(code): code for code in languages}
     for leaf in tree.leaves:
