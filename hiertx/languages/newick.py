@@ -5,10 +5,11 @@ from collections import Counter
 from typing import NoReturn
 
 from hiertx.errors import UserError
+from hiertx.languages import glottolog
 from hiertx.languages.tree import Tree
 
 MAX_NESTING = 200
-MAX_CHARACTERS = 1_000_000
+MAX_CHARACTERS = 5_000_000
 _PLAIN_LABEL = r"[^\s()\[\],:;']+"
 _TOKEN = re.compile(rf"\[[^\[\]]*\]|'(?:[^']|'')*'|{_PLAIN_LABEL}|\S")
 
@@ -18,8 +19,11 @@ def parse(text: str) -> Tree:
     if len(text) > MAX_CHARACTERS:
         raise UserError(f"The Newick tree is longer than {MAX_CHARACTERS:,} characters, which is the limit.")
     parser = _Parser(text)
-    tree = parser.subtree(depth=0)
-    parser.take(";")
+    trees = [parser.subtree(depth=0)]
+    # Glottolog's download has one tree for each family.
+    while parser.take(";") and parser.ahead and glottolog.is_label(trees[-1].name):
+        trees.append(parser.subtree(depth=0))
+    tree = trees[0] if len(trees) == 1 else Tree("", tuple(trees))
     if parser.ahead:
         parser.fail("the end of the tree")
     repeated = [leaf for leaf, count in Counter(tree.leaves).items() if count > 1]

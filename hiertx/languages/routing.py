@@ -10,7 +10,7 @@ from etils import epath
 
 from hiertx.config import ModelConfig, block_counts
 from hiertx.errors import UserError
-from hiertx.languages import codes, newick
+from hiertx.languages import codes, glottolog, newick
 from hiertx.languages.codes import Direction
 from hiertx.languages.cuts import counted_table, routing_table
 from hiertx.languages.tree import Tree, linguistic_tree, restricted
@@ -77,7 +77,10 @@ def _side(config: ModelConfig, name: str, own_tree: str, languages: list[str]) -
     if config.sharing == "full":
         return Side(languages, [[0] * len(languages) for _ in range(layers)], "")
     given = own_tree or config.tree
-    tree = restricted(read_tree(given), languages) if given else linguistic_tree(languages)
+    if given:
+        tree = restricted(glottolog.with_leaves(read_tree(given), languages), languages)
+    else:
+        tree = linguistic_tree(languages)
     counts = block_counts(config, name)
     try:
         table = counted_table(tree, languages, counts) if counts else routing_table(tree, languages, layers)
