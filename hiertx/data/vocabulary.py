@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,10 @@ from hiertx.languages.codes import Direction
 _FEWEST_LEARNED_PIECES = 8
 _BYTES = 256
 _LONGEST_SAMPLE_CHARACTERS = 2000
+# SentencePiece's time and memory grow with the size that it is asked for, even if the text has few pieces to give.
+_MOST_PIECES = 1_000_000
+# SentencePiece skips a sentence that holds the first of these, and takes the second for a space.
+_UNKNOWN_MARK, _SPACE_MARK = "▅", "▁"
 
 
 def _tag(language: str) -> str:
@@ -65,7 +69,7 @@ class Vocabulary:
         return [self.tag(target_language), *pieces, EOS]
 
     def starts_word(self, index: int) -> bool:
-        return self._pieces.id_to_piece(index).startswith("▁")
+        return self._pieces.id_to_piece(index).startswith(_SPACE_MARK)
 
     def is_text(self, rows: int) -> Bool[np.ndarray, " rows"]:
         """Which of an embedding table's rows stand for text, and not for a special id, a tag or padding."""
@@ -95,7 +99,7 @@ class Vocabulary:
             proto.pieces.add(piece=f"<unused {index}>", type=proto.SentencePiece.UNUSED)
         for language in self.lacks(languages):
             proto.pieces.add(piece=_tag(language), type=proto.SentencePiece.CONTROL)
-        if most_pieces and sentences:
+        if most_pieces and any(map(_has_text, sentences)):
             kind = proto.trainer_spec.ModelType.Name(proto.trainer_spec.model_type).lower()
             learned = learn_vocabulary(sentences, [], EOS + 1 + _BYTES + max(most_pieces, _FEWEST_LEARNED_PIECES), kind)
             normal = [each for each in learned._proto().pieces if each.type == each.NORMAL]
@@ -103,7 +107,15 @@ class Vocabulary:
         return Vocabulary(proto.SerializeToString())
 
 
+def _has_text(sentence: str) -> bool:
+    """Whether SentencePiece can learn from it."""
+    sample = sentence[:_LONGEST_SAMPLE_CHARACTERS]
+    return _UNKNOWN_MARK not in sample and bool(sample.replace(_SPACE_MARK, " ").strip())
+
+
 def learn_vocabulary(sentences: Sequence[str], languages: Sequence[str], size: int, kind: str) -> Vocabulary:
+    """`size` is an upper bound."""
+    size = min(size, _MOST_PIECES)
     reserved = EOS + 1 + len(languages) + _BYTES
     if size < reserved + _FEWEST_LEARNED_PIECES:
         raise UserError(
@@ -116,9 +128,18 @@ def learn_vocabulary(sentences: Sequence[str], languages: Sequence[str], size: i
         characters.update(sentence)
     # Characters get at most half of the room, so that there are words too. The rest fall back to bytes.
     rare = {ord(character): " " for character, _ in characters.most_common()[(size - reserved) // 2 :]}
+
+    def sample() -> Iterator[str]:
+        return (clean(sentence.translate(rare)) for sentence in sentences)
+
+    if not any(map(_has_text, sample())):
+        raise UserError(
+            f"The sample of {len(sentences)} training sentence(s) has no text to learn a vocabulary from. "
+            "Raise data.vocab_sentences, or add training pairs."
+        )
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=(clean(sentence.translate(rare)) for sentence in sentences),
+        sentence_iterator=sample(),
         model_writer=model,
         model_type=kind,
         vocab_size=size,
