@@ -71,6 +71,10 @@ class Vocabulary:
     def starts_word(self, index: int) -> bool:
         return self._pieces.id_to_piece(index).startswith(_SPACE_MARK)
 
+    def starts_character(self, index: int) -> bool:
+        """False for the later bytes of a character that is spelled in bytes."""
+        return not (self._pieces.is_byte(index) and "<0x80>" <= self._pieces.id_to_piece(index) <= "<0xBF>")
+
     def is_text(self, rows: int) -> Bool[np.ndarray, " rows"]:
         """Which of an embedding table's rows stand for text, and not for a special id, a tag or padding."""
         text = np.arange(rows) < self.size

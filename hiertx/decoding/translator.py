@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from jaxtyping import Array, Int
 
 from hiertx.data.special_ids import EOS, table_rows
 from hiertx.data.vocabulary import Vocabulary
+from hiertx.decoding import long_lines
 from hiertx.decoding.scheduling import Scheduler
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
@@ -87,14 +87,12 @@ class Translator:
         self, inputs: Mapping[Direction, Sequence[str]], options: SearchOptions
     ) -> dict[Direction, list[list[Translation]]]:
         """`options.beam` translations of each clean line, best first. A line with no text stays empty."""
-        parts = {
-            each: [self._parts(pieces) for pieces in self.vocabulary.of(each).encode(lines)]
-            for each, lines in inputs.items()
-        }
-        if long_lines := sum(len(line) > 1 for lines in parts.values() for line in lines):
+        room = max(1, self.row_length - 2)  # The tag and EOS take the rest.
+        parts = {each: long_lines.cut(lines, self.vocabulary.of(each), room) for each, lines in inputs.items()}
+        if cut_lines := sum(len(line) > 1 for lines in parts.values() for line in lines):
             log.info(
-                "%d line(s) exceed the %d tokens that the model was trained on; they are split between words and "
-                "translated in parts", long_lines, self.row_length,
+                "%d line(s) exceed the %d tokens that the model was trained on; they are split at sentence ends, then "
+                "between words, and translated in parts", cut_lines, self.row_length,
             )  # fmt: skip
         # Directions that run the same blocks differ only in their tags, so they share batches.
         sharing: dict[tuple[int, ...], list[Direction]] = {}
@@ -103,25 +101,15 @@ class Translator:
         results = {}
         for directions in sharing.values():
             sources = [
-                self.vocabulary.source_ids(part, each.target)
+                self.vocabulary.source_ids(part.pieces, each.target)
                 for each in directions
                 for line in parts[each]
                 for part in line
             ]
             found = iter(self._search(sources, directions[0], options))
             for each in directions:
-                results[each] = [_joined([next(found) for _ in line], options.beam) for line in parts[each]]
+                results[each] = [_joined(line, [next(found) for _ in line], options.beam) for line in parts[each]]
         return {direction: results[direction] for direction in inputs}
-
-    def _parts(self, pieces: list[int]) -> list[list[int]]:
-        room = max(1, self.row_length - 2)
-        parts, start = [], 0
-        while (remaining := len(pieces) - start) > room:
-            end = start + math.ceil(remaining / math.ceil(remaining / room))
-            cut = next((at for at in range(end, start, -1) if self.vocabulary.starts_word(pieces[at])), end)
-            parts.append(pieces[start:cut])
-            start = cut
-        return [*parts, pieces[start:]] if pieces else []
 
     def _search(
         self, sources: list[list[int]], direction: Direction, options: SearchOptions
@@ -135,10 +123,11 @@ class Translator:
         return Translation(self.vocabulary.decode(ids[: ids.index(EOS)] if EOS in ids else []), score)
 
 
-def _joined(parts: list[list[Translation]], beam: int) -> list[Translation]:
-    return [
-        Translation(
-            " ".join(filter(None, (part[rank].text for part in parts))), sum((part[rank].score for part in parts), 0.0)
-        )
-        for rank in range(beam)
-    ]
+def _joined(parts: list[long_lines.Part], found: list[list[Translation]], beam: int) -> list[Translation]:
+    """`found` has each part's ranked translations. Those of one rank make up the line's translation of that rank."""
+    joined = []
+    for rank in range(beam):
+        chosen = [ranked[rank] for ranked in found]
+        text = long_lines.joined(parts, [each.text for each in chosen])
+        joined.append(Translation(text, sum((each.score for each in chosen), 0.0)))
+    return joined
