@@ -1,7 +1,6 @@
 """Writes one direction of a trained model in CTranslate2's format."""
 
 import importlib.util
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
+from hiertx.cleaning_rules import model_that_cleans
 from hiertx.config import MAX_ROW_LENGTH
 from hiertx.decoding.scheduling import output_limit
 from hiertx.decoding.translator import Translator
@@ -21,25 +21,18 @@ from hiertx.model.transformer import sinusoids
 _NEVER = -1e4
 
 
-def check_can_export(out: Path) -> None:
+def check_can_export() -> None:
     if importlib.util.find_spec("ctranslate2") is None:
         raise UserError("Exporting needs CTranslate2. Install it with pip install ctranslate2.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} exists and is not an empty folder. Choose another --out.")
 
 
 def export(translator: Translator, direction: Direction, out: Path, dtype: str) -> None:
-    """The folder appears whole or not at all."""
+    """Writes the model's files into the existing folder `out`."""
     spec = _spec(translator, direction)
     spec.validate()
     spec.optimize(quantization=dtype)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        partial = Path(scratch) / "model"
-        partial.mkdir()
-        spec.save(str(partial))
-        (partial / "sentencepiece.model").write_bytes(translator.vocabulary.of(direction).model)
-        partial.replace(out)
+    spec.save(str(out))
+    (out / "sentencepiece.model").write_bytes(model_that_cleans(translator.vocabulary.of(direction).model))
 
 
 def _spec(translator: Translator, direction: Direction) -> Any:

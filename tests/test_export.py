@@ -1,3 +1,5 @@
+import unicodedata
+
 import ctranslate2
 import pytest
 import sentencepiece
@@ -15,6 +17,8 @@ def flags(workdir, out, source="pl"):
 def test_the_real_runtime_translates_as_we_do(tmp_path, tree_run, corpus, dtype, agreeing):
     assert "<2de>" in succeeds(*flags(tree_run, tmp_path), f"--dtype={dtype}").stderr
     lines = (lines_of(corpus / "dev.pl") + lines_of(corpus / "train.pl"))[:200]
+    # Half of them as raw text may come: with a byte order mark, loose accents and other spaces.
+    lines[::2] = ["\ufeff" + unicodedata.normalize("NFD", line).replace(" ", "\xa0\t") + "\r" for line in lines[::2]]
     pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "sentencepiece.model"))
     runtime = ctranslate2.Translator(str(tmp_path))
     assert runtime.compute_type.startswith(dtype)
