@@ -94,7 +94,8 @@ def _letters_with_marks(decomposed: dict[str, str]) -> Iterator[str]:
     """Each letter that takes part in a composition, followed by its script's marks, as in é and a dot below."""
     letters: dict[str, set[str]] = defaultdict(set)
     marks: dict[str, set[str]] = defaultdict(set)
-    for character, (base, *rest) in decomposed.items():
+    for character, parts in decomposed.items():
+        base, rest = parts[0], parts[1:]
         if own_marks := set(filter(unicodedata.combining, rest)):
             composes = unicodedata.is_normalized("NFC", character)
             letters[_script(base)] |= {base, character} if composes else {character}

@@ -5,6 +5,7 @@ The best known recipe is in `configs/default.py`, and `docs/config.md` explains 
 """
 
 import dataclasses
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -19,6 +20,7 @@ MAX_ROW_LENGTH = 1024
 @dataclass(frozen=True)
 class DataConfig:
     dir: str = ""
+    files: str = ""
     extra_dirs: str = ""
     dev_dir: str = ""
     test_dir: str = ""
@@ -174,7 +176,8 @@ _CHOICES = {
 # Inclusive. A whole number that is not listed counts something, so it must be 1 or more.
 _RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**31 - 1),
-    "data.new_pieces": (0, math.inf),
+    "data.vocab_size": (1, 1_000_000),
+    "data.new_pieces": (0, 1_000_000),
     "data.max_length": (0, MAX_ROW_LENGTH),
     "data.temperature": (0.1, math.inf),
     "model.dropout": (0, 0.99),
@@ -195,6 +198,8 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 
 def _checked(key: str, value: Any, kind: type) -> Any:
+    if key == "data.files" and isinstance(value, list | tuple):
+        value = _as_json(value) if value else ""
     if kind is float and type(value) is int:
         value = float(value)
     if type(value) is not kind:
@@ -207,3 +212,8 @@ def _checked(key: str, value: Any, kind: type) -> Any:
             allowed = f"{low} or more" if high == math.inf else f"between {low} and {high}"
             raise UserError(f"{key} must be {allowed}, not {value}.")
     return value
+
+
+def _as_json(entries: Iterable[Any]) -> str:
+    """Entries may be `ConfigDict`s, and paths may be `Path`s."""
+    return json.dumps(list(entries), default=lambda each: dict(each) if hasattr(each, "items") else str(each))

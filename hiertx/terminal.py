@@ -15,10 +15,11 @@ class _Handler(logging.Handler):
 
 
 def show_logs(level: int = logging.INFO) -> None:
-    logger = logging.getLogger("hiertx")
-    logger.handlers = [_Handler()]
-    logger.setLevel(level)
-    logger.propagate = False
+    for name, least in (("hiertx", level), ("sacrebleu", max(level, logging.WARNING))):
+        logger = logging.getLogger(name)
+        logger.handlers = [_Handler()]
+        logger.setLevel(least)
+        logger.propagate = False
 
 
 def print_result(result: RenderableType) -> None:

@@ -6,8 +6,10 @@ import hashlib
 import io
 import json
 import os
+import re
 import uuid
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,14 +18,15 @@ from etils import epath
 from jaxtyping import Int
 
 from hiertx.config import Config, flatten
-from hiertx.data.text import Pair
-from hiertx.data.tsv import tsv_pairs
+from hiertx.data.evaluation_set import EvaluationSet
+from hiertx.data.text import Pair, raw_lines
+from hiertx.data.tsv import pair_lines, split_pairs
 from hiertx.data.vocabulary import Vocabulary
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def is_bucket(path: epath.PathLike) -> bool:
@@ -45,6 +48,9 @@ class Workdir:
         self.corpus_file = self.root / "corpus.json"
         self.vocabulary_file = self.root / "sentencepiece.model"
         self.piece_counts_file = self.root / "piece_counts.npy"
+        self.trained_keys_file = self.root / "trained_sentences.u64"
+        self.held_out_keys_file = self.root / "held_out_sentences.npz"
+        self.prepared_folder = self.root / "prepared"
         self.metrics_file = self.root / "metrics.jsonl"
         self.events_folder = self.root / "tensorboard"
         self.checkpoints_folder = self.root / "checkpoints"
@@ -68,20 +74,30 @@ class Workdir:
             )
         return version is not None and self.config_file.exists()
 
-    def claim(self, config_file_values: dict[str, Any]) -> None:
-        """Marks the folder as ours, unless that would lead to overwriting somebody else's files."""
+    def is_inference_only(self) -> bool:
+        return bool(self.read_json(self.manifest_file).get("inference_only"))
+
+    def check_claimable(self) -> None:
+        """Refuses a folder where training would overwrite somebody else's files."""
+        if self.root.exists() and not self.root.is_dir():
+            raise UserError(f"{self.root} is a file. Name a folder as the workdir.")
         if not (self.manifest_file.exists() and "format_version" in self.read_json(self.manifest_file)):
             for path in vars(self).values():
                 if isinstance(path, epath.Path) and path != self.root and path.exists():
                     raise UserError(f"{path} exists, and hiertx did not write it. Choose another workdir.")
+
+    def claim(self, config_file_values: dict[str, Any]) -> None:
+        """Marks the folder as ours, and clears what a preparation that was cut short left in it."""
+        self.check_claimable()
+        self.prepared_folder.rmtree(missing_ok=True)
         manifest = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "config_file_values": config_file_values}
         self.write_json(self.manifest_file, manifest)
 
     def rows_file(self, direction: Direction) -> epath.Path:
-        return self.root / "prepared" / f"train.{direction}.rows"
+        return self.prepared_folder / f"train.{direction}.rows"
 
     def pairs_file(self, split: str, direction: Direction) -> epath.Path:
-        return self.root / "prepared" / f"{split}.{direction}.tsv"
+        return self.prepared_folder / f"{split}.{direction}.tsv"
 
     @contextlib.contextmanager
     def writing(self, path: epath.Path) -> Iterator[IO[bytes]]:
@@ -103,14 +119,14 @@ class Workdir:
         self.write(path, json.dumps(value, indent=1).encode() + b"\n")
 
     def read_json(self, path: epath.Path) -> Any:
-        with self._reading(path):
+        with self.reading(path):
             return json.loads(path.read_bytes())
 
     @contextlib.contextmanager
-    def _reading(self, path: epath.Path) -> Iterator[None]:
+    def reading(self, path: epath.Path) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, RuntimeError, EOFError) as error:
+        except (OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
             raise UserError(
                 f"{path} is missing or damaged ({error}). Restore it from a copy of the workdir."
             ) from error
@@ -129,7 +145,7 @@ class Workdir:
 
     def vocabulary(self) -> Vocabulary:
         frozen = self.corpus().get("frozen")
-        with self._reading(self.vocabulary_file):
+        with self.reading(self.vocabulary_file):
             return Vocabulary(self.vocabulary_file.read_bytes(), frozen and frozen["vocabulary_sizes"])
 
     def write_piece_counts(self, counts: Int[np.ndarray, "languages vocabulary"]) -> None:
@@ -137,26 +153,57 @@ class Workdir:
             np.save(file, counts)
 
     def piece_counts(self) -> Int[np.ndarray, "languages vocabulary"]:
-        with self._reading(self.piece_counts_file):
+        with self.reading(self.piece_counts_file):
             return np.load(io.BytesIO(self.piece_counts_file.read_bytes()))
 
-    def write_pairs(self, split: str, direction: Direction, pairs: Sequence[Pair]) -> None:
-        # Clean text holds no tab or line break, so nothing needs quoting.
-        self.write(self.pairs_file(split, direction), "".join(f"{a}\t{b}\n" for a, b in pairs).encode())
+    def write_set(self, split: str, direction: Direction, lines: EvaluationSet) -> None:
+        """The TSV file has the clean pairs, for validating. The JSON file has every row as written, for scoring."""
+        path = self.pairs_file(split, direction)
+        self.write(path, pair_lines(lines.pairs()))
+        self.write(path.with_suffix(".json"), json.dumps(vars(lines), ensure_ascii=False, indent=0).encode())
 
     def pairs(self, split: str, direction: Direction) -> list[Pair]:
         path = self.pairs_file(split, direction)
-        return list(tsv_pairs(path)) if path.exists() else []
+        return list(split_pairs(raw_lines(path), str(path))) if path.exists() else []
+
+    def written_set(self, split: str, direction: Direction) -> EvaluationSet | None:
+        """Format 1 has only the clean pairs."""
+        path = self.pairs_file(split, direction).with_suffix(".json")
+        return EvaluationSet(**self.read_json(path)) if path.exists() else None
+
+    def evaluation_sets(self) -> dict[Direction, dict[str, EvaluationSet]]:
+        """Those of its own directions, and of the ones that it inherited."""
+        found: dict[Direction, dict[str, EvaluationSet]] = {}
+        for path in sorted(self.prepared_folder.iterdir()) if self.prepared_folder.exists() else ():
+            if name := re.fullmatch(r"(dev|test)\.(\w+)-(\w+)\.tsv", path.name):
+                split, direction = name[1], Direction(name[2], name[3])
+                lines = self.written_set(split, direction) or EvaluationSet.of(self.pairs(split, direction))
+                found.setdefault(direction, {})[split] = lines
+        return found
+
+    def longest_row(self) -> int:
+        """The most tokens that the model, or one that it started from, was trained on in a row."""
+        corpus = self.corpus()
+        return max(corpus["row_length"], corpus.get("inherited_row_length", 0))
+
+    def longest_sources(self) -> dict[str, int]:
+        """In tokens, for each source language. Format 1 knows only that they fit a row."""
+        return self.corpus().get("longest_sources") or dict.fromkeys(
+            self.routes().encoder.languages, self.longest_row()
+        )
 
     def rows(self, direction: Direction, count: int, length: int) -> Int[np.memmap, "rows 2 length"]:
         path = self.rows_file(direction)
-        with self._reading(path):
-            local = self.local_path(path)
-            if self.in_bucket and not local.exists():
-                partial = local.with_name(uuid.uuid4().hex)
-                path.copy(partial)
-                partial.replace(local)
-            return np.memmap(local, "<i4", "r", shape=(count, 2, length))
+        with self.reading(path):
+            return np.memmap(self.local_copy(path), "<i4", "r", shape=(count, 2, length))
+
+    def local_copy(self, path: epath.Path) -> Path:
+        local = self.local_path(path)
+        if self.in_bucket and not local.exists():
+            partial = local.with_name(uuid.uuid4().hex)
+            path.copy(partial)
+            partial.replace(local)
+        return local
 
     def local_path(self, path: epath.Path) -> Path:
         """`path` itself on local disk. For a bucket, its place in a local cache, since buckets cannot map or append."""

@@ -124,6 +124,29 @@ def lines_of(path):
     return path.read_text(encoding="utf-8").removesuffix("\n").split("\n")
 
 
+def write(folder, files):
+    """Each content is bytes, text, or a list of lines. Returns the folder's path as text."""
+    for name, content in files.items():
+        content = "".join(f"{line}\n" for line in content) if isinstance(content, list) else content
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return str(folder)
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def config_file(path, values):
+    """From dotted keys."""
+    nested = {}
+    for key, value in values.items():
+        section, _, name = key.partition(".")
+        nested.setdefault(section, {})[name] = value
+    path.write_text(f"import ml_collections\nget_config = lambda: ml_collections.ConfigDict({nested})", "utf-8")
+    return f"--config={path}"
+
+
 def program(name):
     """The path of a system program. Only outside CI may it be missing."""
     path = shutil.which(name)

@@ -193,11 +193,11 @@ def test_the_fine_tuning_study_resumes(shared_run, tmp_path, monkeypatch):
     command += ["--steps=8", "--points=2", "--bleu_sentences=4"]
     tuned = []
 
-    def train_until_the_second(workdir, request, train=robustness.train):
+    def train_until_the_second(workdir, *arguments, train=robustness.train):
         tuned.append(workdir.root.name)
         if len(tuned) == 2:
             raise robustness.UserError("interrupted")
-        return train(workdir, request)
+        return train(workdir, *arguments)
 
     monkeypatch.setattr(robustness, "train", train_until_the_second)
     refusal(*command)

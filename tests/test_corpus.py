@@ -2,16 +2,12 @@ import bz2
 import gzip
 import lzma
 import unicodedata
-from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hiertx.config import DataConfig
 from hiertx.data.corpus import CorpusFolder
-from hiertx.data.sources import Sources
-from hiertx.data.splits import DirectionText, holdout_plan
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 
@@ -24,10 +20,6 @@ def folder_with(folder, files):
     for name, content in files.items():
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return CorpusFolder(folder)
-
-
-def sources_of(corpus, **keys):
-    return Sources(DataConfig(dir=str(corpus.folder), **keys))
 
 
 def rows(folder, files, direction=TR_DE, split="train"):
@@ -88,10 +80,6 @@ def test_any_text_stays_aligned(tmp_path_factory, pairs):
         ({"train.tr": "a\n" * 5, "train.de": "b\n" * 6}, r"train\.tr has 5 lines but .*train\.de has 6"),
         ({"train.tr": TURKISH + "\n \n", "train.de": GERMAN}, r"de has 2 lines but .*tr has 4\. The extra .* blank"),
         ({"train.tr": "a\r" * 5, "train.de": "b\r" * 5}, r"train\.tr: its lines end with CR alone"),
-        ({"train.tr-de.tsv": "Source\tTarget\na\tb\n"}, "line 1: a header row"),
-        ({"train.de-tr.tsv": "tur\tGerman\na\tb\n"}, "line 1: a header row.* order de, tr"),
-        ({"train.tr-de.tsv": '"a"\t"b"\n' * 5}, "every field is in quotes"),
-        ({"train.tr-de.tsv": "a\tb\na\tb\tc\n"}, "line 2: 2 tabs"),
         ({"train.tr": "a" * 2_000_000, "train.de": "b"}, "line 1: over the limit"),
         ({"train.tr.gz": gzip.compress(b"a\n" * 99)[:-9], "train.de": "b\n" * 99}, r"Cannot read .*train\.tr\.gz"),
         ({"train.tr": TURKISH, "train.tr.gz": gzip.compress(b"a\nb\n"), "train.de": GERMAN}, "both exist, and differ"),
@@ -103,39 +91,3 @@ def test_any_text_stays_aligned(tmp_path_factory, pairs):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         rows(tmp_path, files)
-
-
-def test_quoted_dialogue_in_a_tsv_file_stays_text(tmp_path):
-    pairs = [('"Gel!"', '"Komm!"'), *PAIRS * 3]
-    assert rows(tmp_path, {"train.tr-de.tsv": "".join(f"{tr}\t{de}\n" for tr, de in pairs)}) == pairs
-
-
-def test_a_blank_side_drops_only_its_own_pair(tmp_path):
-    files = {"train.tr": "a\n \nc\n", "train.de": "A\nB\nC\n", "dev.tr-de.tsv": "d\tD\n"}
-    dropped = Counter()
-    assert list(DirectionText(sources_of(folder_with(tmp_path, files)), TR_DE).training_pairs(dropped)) == [
-        ("a", "A"),
-        ("c", "C"),
-    ]
-    assert dropped == {"empty side": 1}
-
-
-@given(st.integers(3, 5000), st.integers(1, 400))
-def test_held_out_rows_are_short_blocks_spread_through_the_file(count, wanted):
-    plan = holdout_plan(count, wanted, ["dev", "test"])
-    size = max(1, min(wanted, count // 10))
-    assert Counter(plan.values()) == {"dev": size, "test": size}
-    assert min(plan) >= 0 and max(plan) < count and min(plan) < count / 2 <= max(plan) + 1
-    assert not any(all(row + offset in plan for offset in range(9)) for row in plan)
-
-
-def test_an_unsplit_corpus_holds_out_the_same_rows_in_every_direction(tmp_path):
-    files = {f"all.{code}": "".join(f"{code} {row % 190}\n" for row in range(200)) for code in ("tr", "az", "de")}
-    corpus = folder_with(tmp_path, files)
-    turkish, azerbaijani = (
-        DirectionText(sources_of(corpus, holdout_rows=20), Direction(code, "de")) for code in ("tr", "az")
-    )
-    training = set(turkish.training_pairs(Counter()))
-    for split in ("dev", "test"):
-        assert [de for _, de in turkish.evaluation[split]] == [de for _, de in azerbaijani.evaluation[split]]
-        assert len(turkish.evaluation[split]) == 20 and not training & set(turkish.evaluation[split])

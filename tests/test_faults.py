@@ -15,7 +15,10 @@ from support import ROOT, SHORT, assert_close, assert_identical, latest, metrics
 
 import hiertx
 from hiertx import workdir as workdir_module
+from hiertx.data.keys import keys_of, sentence_key
+from hiertx.demo.corpus import compose
 from hiertx.errors import UserError
+from hiertx.store.ancestry import read_ancestry
 from hiertx.training import lock
 from hiertx.training.checkpoints import Checkpoints
 from hiertx.workdir import Workdir
@@ -179,13 +182,17 @@ def test_a_newer_format_is_refused_by_name(run):
     assert "format version 99" in refusal("evaluate", f"--workdir={run}")
 
 
-def test_a_workdir_of_format_1_opens_whole(tmp_path):
-    run = shutil.copytree(ROOT / "tests" / "fixtures" / "workdir_v1", tmp_path / "run")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_workdir_of_each_format_opens_whole(tmp_path, version):
+    run = shutil.copytree(ROOT / "tests" / "fixtures" / f"workdir_v{version}", tmp_path / "run")
     expected = json.loads((run / "expected.json").read_text())
     found = hiertx.load(run).activations([expected["source"]], "az", "en", [expected["reference"]])
     np.testing.assert_allclose(found["decoder_1"][0], expected["decoder_1"], atol=1e-4)
     succeeds("train", f"--workdir={run}", "--config.train.steps=2")
     assert json.loads(succeeds("evaluate", f"--workdir={run}", "--json", "--beam=1").stdout)["step"] == 2
+    ancestry, (dev_source, _) = read_ancestry(Workdir(run)), Workdir(run).pairs("dev", "az-en")[0]
+    assert ancestry.trained[0].contains(keys_of([compose(46, ["az"])["az"][0], dev_source])).tolist() == [True, False]
+    assert (ancestry.held_out | ancestry.given)[sentence_key(dev_source)] == "dev"
 
 
 @pytest.fixture

@@ -49,20 +49,21 @@ def test_sentence_ends_in_several_scripts(marked):
 def test_a_line_that_fits_stays_whole_and_a_longer_one_has_a_part_for_each_sentence(vocabulary):
     line = " ".join(PAIRS)
     (whole,) = vocabulary.encode([line])
-    assert long_lines.cut([line, ""], vocabulary, len(whole)) == [[Part(whole, True)], []]
-    (parts,) = long_lines.cut([line], vocabulary, len(whole) - 1)
+    assert long_lines.cut([line, ""], vocabulary, len(whole), 99) == [[Part(whole, True)], []]
+    (parts,) = long_lines.cut([line], vocabulary, len(whole) - 1, 99)
+    assert long_lines.cut([line], vocabulary, 99, longest=len(whole) - 1) == [parts]
     assert [vocabulary.decode(part.pieces) for part in parts] == list(PAIRS)
 
 
 def test_a_long_sentence_is_cut_between_words(vocabulary):
-    (parts,) = long_lines.cut(["The boy goes to the big house today. The girl reads."], vocabulary, 5)
+    (parts,) = long_lines.cut(["The boy goes to the big house today. The girl reads."], vocabulary, 5, 99)
     found = [(vocabulary.decode(part.pieces), part.starts_sentence) for part in parts]
     assert found == [("The boy goes to the", True), ("big house today.", False), ("The girl reads.", True)]
 
 
 @given(st.text('The boy.!?"»。 男孩😀', max_size=80).map(clean), st.integers(8, 20))
 def test_parts_fit_and_lose_no_character(vocabulary, line, room):
-    (parts,) = long_lines.cut([line], vocabulary, room)
+    (parts,) = long_lines.cut([line], vocabulary, room, room)
     assert all(0 < len(part.pieces) <= room for part in parts)
     assert "".join(vocabulary.decode(part.pieces) for part in parts).replace(" ", "") == line.replace(" ", "")
 

@@ -8,6 +8,7 @@ from conftest import built_once
 from support import assert_identical, latest, lines_of, refusal, succeeds, train, train_flags
 
 import hiertx
+from hiertx.cleaning_rules import model_that_cleans
 from hiertx.config import ModelConfig
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
@@ -46,7 +47,9 @@ def test_old_directions_translate_exactly_as_before(tmp_path, added, tree_run, c
     assert again.n_best(lines, "tr", "de", 4) == expected
     assert again.n_best(russian, "ru", "en", 1, beam=1) == hiertx.load(added).n_best(russian, "ru", "en", 1, beam=1)
     succeeds("export", f"--workdir={tmp_path}", "--src=tr", "--tgt=de", f"--out={tmp_path / 'out'}")
-    assert (tmp_path / "out" / "sentencepiece.model").read_bytes() == (tree_run / "sentencepiece.model").read_bytes()
+    assert (tmp_path / "out" / "sentencepiece.model").read_bytes() == model_that_cleans(
+        Workdir(tree_run).vocabulary().model
+    )
 
 
 def test_only_new_blocks_and_rows_train(added, tree_run):

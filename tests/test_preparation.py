@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from support import TINY, lines_of
 
 from hiertx.config import Config, DataConfig, Request
-from hiertx.data import prepare
+from hiertx.data import prepare, row_keys
+from hiertx.data.ancestry import Ancestry
 from hiertx.data.packing import pack
 from hiertx.data.sampling import Sampler, permuted, temperature_shares
 from hiertx.data.sources import Sources
 from hiertx.data.special_ids import EOS, UNKNOWN
-from hiertx.data.splits import DirectionText
+from hiertx.data.splits import read_text
 from hiertx.data.vocabulary import learn_vocabulary
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
@@ -59,11 +60,8 @@ def test_an_alphabet_larger_than_the_vocabulary_falls_back_to_bytes():
 def test_the_vocabulary_is_learned_from_temperature_sampled_text(tmp_path):
     for name, size in {"train.aa-bb": 3200, "train.cc-dd": 100, "dev.aa-bb": 1, "dev.cc-dd": 1}.items():
         (tmp_path / f"{name}.tsv").write_text("in {}\tin {}\n".format(*name[-5:].split("-")) * size)
-    texts = [
-        DirectionText(Sources(DataConfig(str(tmp_path), holdout_rows=1)), Direction(*pair))
-        for pair in (("aa", "bb"), ("cc", "dd"))
-    ]
-    counts = Counter(prepare.vocabulary_sample(texts, Config()))
+    texts = read_text(Sources(DataConfig(str(tmp_path))), [Direction("aa", "bb"), Direction("cc", "dd")], Ancestry())
+    counts = Counter(prepare.vocabulary_sample(texts.directions, Config()))
     assert counts["in aa"] / counts["in cc"] == pytest.approx(32 ** (1 / 5), abs=0.01)
 
 
@@ -135,16 +133,26 @@ def test_what_is_dropped_is_counted_with_its_reason(tmp_path, corpus):
     assert (rows == EOS).sum() == 2 * 1500 and (rows != 0).mean(axis=(0, 2)).max() > 0.9
 
 
-def test_memory_stays_flat_as_the_corpus_grows(tmp_path, corpus, monkeypatch):
+@pytest.mark.parametrize("has_dev", [True, False])
+def test_memory_stays_flat_as_the_corpus_grows(tmp_path, corpus, monkeypatch, has_dev):
     monkeypatch.setattr(prepare, "WINDOW_PAIRS", 500)
     monkeypatch.setattr(prepare, "_LENGTH_SAMPLE_PAIRS", 100)
+    monkeypatch.setattr(row_keys, "_ROWS_AT_A_TIME", 500)
     peaks = []
     for copies in (1, 10):
-        folder = copy_corpus(
-            corpus, tmp_path / f"x{copies}", lambda name, text, n=copies: text * (n if "train" in name else 1)
-        )
+
+        def grown(name, text, copies=copies):
+            return "".join(text.replace("\n", f" {copy}\n") for copy in range(copies if "train" in name else 1))
+
+        folder = copy_corpus(corpus, tmp_path / f"x{copies}", grown)
+        for path in () if has_dev else folder.glob("dev.*"):
+            path.unlink()
         tracemalloc.start()
-        prepared(tmp_path / f"run{copies}", folder, **{"data.vocab_sentences": 1000, "data.max_length": 0})
+        prepared(
+            tmp_path / f"run{copies}",
+            folder,
+            **{"data.vocab_sentences": 1000, "data.max_length": 0, "data.holdout_rows": 100},
+        )
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.3 * peaks[0]

@@ -13,13 +13,12 @@ import pytest
 import support
 from hypothesis import given
 from hypothesis import strategies as st
-from support import lines_of, refusal, succeeds
+from support import lines_of, refusal, succeeds, write
 
 from hiertx.config import Config, DataConfig
 from hiertx.data import alignment
 from hiertx.data.recipes import streams_of
 from hiertx.data.sources import Sources
-from hiertx.data.splits import read_texts
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.workdir import Workdir
@@ -36,13 +35,6 @@ def zipped(files):
         for name, text in files.items():
             archive.writestr(name, text)
     return content.getvalue()
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return str(folder)
 
 
 def json_lines(make):
@@ -132,7 +124,7 @@ def test_one_set_is_never_both_dev_and_test(tmp_path):
         ({"train.tr-de.jsonl": '[{"tr": "a", "de": "b"}]'}, "line 1: expected an object"),
         ({"train.tr-de.jsonl": '{"tr": "a", "de": ["b"]}'}, "line 1: the value of 'de' is not text"),
         ({"train.tr-de.jsonl": '{"tr": "\\ud83d", "de": "b"}'}, "line 1: .* a broken character"),
-        ({"train.tr-de.jsonl": '{"input": "a", "output": "b"}'}, "expected the keys tr and de"),
+        ({"train.tr-de.jsonl": '{"input": "a", "output": "b"}'}, "expected the columns tr and de"),
         ({"train.jsonl": '{"source": "a", "target": "b"}'}, "no train files"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -201,7 +193,7 @@ def test_weights_share_out_the_batches_between_corpora_and_directions(tmp_path, 
     assert "small.zip/Small.en-tr.en has changed" in refusal("train", f"--workdir={tmp_path / 'run'}")
     for weights, cause in (("Smal=2", "Did you mean Small"), ("Small=-1", "from 0 to"), ("Small:2", "from 0 to")):
         with pytest.raises(UserError, match=cause):
-            read_texts(Sources(DataConfig(main, weights=weights)), [Direction("tr", "en")])
+            Sources(DataConfig(main, weights=weights)).check_weights([Direction("tr", "en")])
 
 
 def test_inspect_counts_what_is_planted_and_finds_a_lost_line(tmp_path, corpus):
@@ -213,8 +205,9 @@ def test_inspect_counts_what_is_planted_and_finds_a_lost_line(tmp_path, corpus):
         write(tmp_path, {f"train.{code}": "\n".join(lost) + "\n", f"test.{code}": "\n".join(test + train[:3])})
     flags = [f"--config.data.dir={tmp_path}", "--config.data.directions=tr-en,az-en", "--config.data.vocab_size=600"]
     found = json.loads(succeeds("inspect", *flags, "--json").stdout)
+    overlap = {"pairs": 33, "sources_in_train": 3, "references_in_train": 3}
     turkish = found["directions"]["tr-en"]
-    assert (turkish["pairs"], turkish["duplicates"], turkish["test"]) == (1507, 7, {"pairs": 33, "sources_in_train": 3})
+    assert (turkish["pairs"], turkish["duplicates"], turkish["test"]) == (1507, 7, overlap)
     assert found["directions"]["az-en"]["dropped"] == {"empty side": 1} and turkish["share"] == pytest.approx(
         0.5, abs=0.02
     )

@@ -13,7 +13,6 @@ from support import TINY, assert_identical, lines_of, refusal, succeeds, train_f
 import hiertx
 from hiertx.analysis import plotting
 from hiertx.config import Request
-from hiertx.data.corpus import ParallelFiles
 from hiertx.decoding.translator import SearchOptions
 from hiertx.demo.corpus import write_corpus
 from hiertx.errors import UserError
@@ -22,7 +21,6 @@ from hiertx.languages import newick
 from hiertx.study.comparison import cells_of, difference_rows, system_rows
 from hiertx.study.figures import all_figures
 from hiertx.study.plan import make_plan, shard
-from hiertx.study.text import chosen_rows
 from hiertx.training import loop
 from hiertx.workdir import Workdir
 
@@ -75,6 +73,7 @@ def test_jobs_share_out_the_runs_and_keep_a_parent_with_its_children():
         ({"systems": [{"name": "a", "model": "all"}, {"name": "a"}]}, "another label"),
         ({"systems": [{"name": "a", "start_from": "b"}]}, "one earlier run"),
         ({"systems": [{"name": "a"}, {"name": "b", "start_from": "a", "derive_trees": True}]}, "fully shared"),
+        ({"systems": [{"name": "a"}, {"name": "b", "data.dir": "other"}]}, "only in data.dir"),
         ({"baselines": ("ful",)}, "Did you mean full"),
         ({"rows.tr-de": (5, 5)}, "start, stop"),
         ({"rows.pl-de": (0, 5)}, "no system trains on"),
@@ -85,17 +84,6 @@ def test_a_mistake_in_a_study_is_named(study, cause):
         plan_of(study)
 
 
-def test_chosen_rows_of_a_multiway_corpus_have_none_in_common(corpus):
-    def english(source, *span):
-        files = ParallelFiles((epath.Path(corpus / f"train.{source}"), epath.Path(corpus / "train.en")))
-        return {target for _, target in chosen_rows(files, *span)}
-
-    high, low, lines = english("tr", 0, 1200), english("az", 1200, 1500), lines_of(corpus / "train.en")
-    assert (len(high), len(low), len(high | low)) == (1200, 300, 1500) and 20 < len(low & set(lines[-300:])) < 100
-    with pytest.raises(UserError, match="has 1,500"):
-        english("tr", 0, 1501)
-
-
 def noisy(references, kept, seed):
     rng = np.random.default_rng(seed)
     return [" ".join(word for word in line.split() if rng.random() < kept) for line in references]
@@ -104,7 +92,7 @@ def noisy(references, kept, seed):
 def test_the_bootstrap_agrees_with_sacrebleus(corpus):
     references, metric = lines_of(corpus / "train.en")[:400], sacrebleu.BLEU()
     systems = [noisy(references, kept, seed) for seed, kept in enumerate((0.8, 0.8, 0.9))]
-    counts = [bootstrap.sentence_counts(metric, lines, references) for lines in systems]
+    counts = [bootstrap.sentence_counts(metric, lines, [references]) for lines in systems]
     assert_identical(bootstrap.from_text(bootstrap.to_text(counts[0])), counts[0])
     named = [(str(number), lines) for number, lines in enumerate(systems)]
     results = PairedTest(named, {"BLEU": sacrebleu.BLEU(references=[references])}, None, "bs", 1000)()[1]["BLEU"]

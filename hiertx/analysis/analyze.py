@@ -60,7 +60,7 @@ def analyze_workdir(
     sizes = {
         direction: size for direction, size in sizes.items() if pivot in direction and wanted.issuperset(direction)
     }
-    text = multiway_sentences(workdir, list(sizes), pivot, multiway, options.sentences)
+    text = multiway_sentences(lambda each: workdir.pairs("dev", each), list(sizes), pivot, multiway, options.sentences)
     translator, step = restore(workdir, inference_mesh(workdir), step)
     measure = dataclasses.replace(options.measure, mesh=translator.mesh)
     translators = [translator, untrained(workdir, translator.mesh)] if with_untrained else [translator]

@@ -1,6 +1,7 @@
 """Fine-tunes a model on one direction at a time, and measures how far the other directions move."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from hiertx.analysis.layer_scores import Measure, layer_scores
 from hiertx.analysis.sentences import Multiway, find_pivot, multiway_sentences
 from hiertx.analysis.tables import Row
 from hiertx.config import Request
+from hiertx.data.sources import Sources
+from hiertx.data.splits import Selection, read_text
 from hiertx.decoding.activations import sentence_activations
 from hiertx.decoding.translator import Translator
 from hiertx.errors import UserError
@@ -19,6 +22,9 @@ from hiertx.evaluation.scores import evenly_spaced, greedy_bleu
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.similarity.matrices import too_few_samples
+from hiertx.store.ancestry import read_ancestry
+from hiertx.store.identity import Identity, check_workdir, code_digest, digest, mark_workdir
+from hiertx.training.checkpoints import Checkpoints
 from hiertx.training.loop import train
 from hiertx.training.restore import inference_mesh, restore
 from hiertx.training.setup import corpus_sizes
@@ -41,8 +47,11 @@ class Settings:
 class Study:
     """Each finished direction's rows are saved, and an unfinished one resumes from its checkpoint."""
 
-    def __init__(self, parent: Workdir, wanted: Sequence[Direction], out: epath.Path, settings: Settings) -> None:
+    def __init__(
+        self, parent: Workdir, wanted: Sequence[Direction], out: epath.Path, settings: Settings, data: str | None
+    ) -> None:
         self._parent, self._out, self._settings = parent, out, settings
+        self._data = dataclasses.replace(parent.config().data, dir=data or parent.config().data.dir)
         self._measure = Measure(settings.variance, settings.rank)
         self._sizes = corpus_sizes(parent)
         self._tuned = [self._trained_direction(each) for each in wanted]
@@ -50,14 +59,12 @@ class Study:
         if stray := [each for each in self._tuned if self._pivot not in each]:
             raise UserError(f"{stray[0]} does not go to or from {self._pivot}, the pivot. Choose directions that do.")
         around_pivot = [each for each in self._sizes if self._pivot in each]
-        self._text: Multiway = multiway_sentences(
-            parent, around_pivot, self._pivot, settings.multiway, settings.sentences
-        )
+        dev = functools.partial(parent.pairs, "dev")
+        self._text: Multiway = multiway_sentences(dev, around_pivot, self._pivot, settings.multiway, settings.sentences)
+        if absent := [each for each in self._tuned if not set(each) <= self._text.keys()]:
+            raise UserError(f"There are no sentences to measure {absent[0]} on. Give some with --multiway=PREFIX.")
         self._before, step = restore(parent, inference_mesh(parent))
-        self._identity = dataclasses.asdict(settings) | {
-            "run": parent.read_json(parent.manifest_file)["id"],
-            "step": step,
-        }
+        self._weights = Checkpoints(parent).weights_id(step)
         self._activations_before: dict[Direction, dict[str, np.ndarray]] = {}
         self._bleu_before: dict[Direction, float] = {}
 
@@ -68,29 +75,41 @@ class Study:
             raise UserError(f"The model was not trained on {wanted}. It has {', '.join(map(str, self._sizes))}.")
         return direction
 
-    def run(self, data: str | None) -> list[Row]:
+    def run(self, keep_stale: bool) -> list[Row]:
         """A row for each fine-tuned direction, measured direction, step and layer."""
-        self._check_settings()
+        workdirs = {direction: Workdir(self._out / "runs" / str(direction)) for direction in self._tuned}
+        identities = self._identities()
+        for direction, workdir in workdirs.items():
+            check_workdir(workdir, identities[direction], keep_stale, "--out")
         rows = []
-        for direction in self._tuned:
-            workdir = Workdir(self._out / "runs" / str(direction))
+        for direction, workdir in workdirs.items():
             saved = workdir.root / "drift.json"
-            if not saved.exists():
+            mark_workdir(workdir, identities[direction])
+            if not (saved.exists() and workdir.checkpoints_folder.exists()):
                 log.info("Fine-tuning on %s", direction)
-                train(workdir, self._request(direction, data))
+                train(workdir, self._request(direction), self._selection(direction), self._before.routes)
                 workdir.write_json(saved, self._drift(workdir, direction))
             rows += workdir.read_json(saved)
         if message := too_few_samples(len(self._text[self._pivot]), max(row["kept_rank"] for row in rows)):
             log.warning("%s", message)
         return rows
 
-    def _check_settings(self) -> None:
-        path = self._out / "settings.json"
-        saved = self._parent.read_json(path) if path.exists() else {}
-        changed = [key for key, value in self._identity.items() if saved.get(key) != value]
-        if changed and any(self._out.glob("runs/*/config.json")):
-            raise UserError(f"{self._out} holds a study with another {', '.join(changed)}. Choose a new --out.")
-        self._parent.write_json(path, self._identity)
+    def _identities(self) -> dict[Direction, Identity]:
+        """Reading every direction's text also finds its faults before the first one trains."""
+        sources, ancestry = Sources(self._data), read_ancestry(self._parent)
+        settings = dataclasses.asdict(self._settings) | {"multiway": bool(self._settings.multiway)}
+        found = {}
+        for direction in self._tuned:
+            (text,) = read_text(sources, [direction], ancestry, self._selection(direction)).directions
+            found[direction] = Identity(
+                settings, digest([text.corpus.digest, self._text]), self._weights, code_digest()
+            )
+        return found
+
+    def _selection(self, direction: Direction) -> Selection:
+        """A study's run is tuned on the rows that it trained on."""
+        span = self._parent.corpus()["directions"].get(str(direction), {}).get("span")
+        return Selection(spans={direction: (span[0], span[1])} if span else {})
 
     @property
     def _steps(self) -> list[int]:
@@ -98,18 +117,20 @@ class Study:
         interval = -(-steps // self._settings.points)
         return [*range(interval, steps, interval), steps]
 
-    def _request(self, direction: Direction, data: str | None) -> Request:
+    def _request(self, direction: Direction) -> Request:
         """The parent's recipe and schedule go on, with nothing that could stop early or prefer an earlier step."""
-        config, routes = self._parent.config(), self._parent.routes()
+        config = self._parent.config()
         values = config.flat() | {f"mesh.{axis}": size for axis, size in self._before.mesh.shape.items()}
         return Request(
             values
             | {
-                "data.dir": data or config.data.dir,
+                "data.dir": self._data.dir,
                 "data.directions": str(direction),
                 "data.max_length": self._before.row_length,
-                "model.source_tree": routes.encoder.tree,
-                "model.target_tree": routes.decoder.tree,
+                # These balance several directions, or protect the ones that are measured here.
+                "data.partners": "",
+                "train.low_resource": "none",
+                "train.freeze": False,
                 "train.init_from": str(self._parent.root),
                 "train.continue_schedule": True,
                 "train.steps": self._settings.steps,
@@ -140,7 +161,10 @@ class Study:
         self._activations_before |= {each: self._activations(self._before, each) for each in unseen}
         rows = []
         for step in self._steps:
-            after, _ = restore(workdir, self._before.mesh, step)
+            # The vocabulary says which pieces each direction uses, and that differs where languages were added.
+            after = dataclasses.replace(
+                restore(workdir, self._before.mesh, step)[0], vocabulary=self._before.vocabulary
+            )
             bleu_after = self._bleu(after, measured) if step == self._settings.steps else {}
             for direction in measured:
                 for layer, activations in self._activations(after, direction).items():

@@ -13,6 +13,9 @@ from hiertx.analysis.robustness import RELATIONS
 from hiertx.analysis.tables import Row, rank_correlation, to_csv
 from hiertx.languages.codes import distinct
 
+RESULT_FILES = ["drift.csv", "summary.json"]
+RESULT_FILES += [f"figures/{name}.{kind}" for name in ("heatmaps", "layers", "drift") for kind in ("pdf", "png")]
+
 
 def write_results(rows: Sequence[Row], out: epath.Path) -> dict[str, Any]:
     """Returns the summary."""

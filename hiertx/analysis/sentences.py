@@ -2,28 +2,33 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from etils import epath
 
-from hiertx.data.corpus import CorpusFolder, aligned_rows
+from hiertx.data.corpus import CorpusFolder
+from hiertx.data.parallel import aligned_rows
+from hiertx.data.text import Pair
 from hiertx.errors import UserError
 from hiertx.evaluation.scores import evenly_spaced
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
-from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
 FEWEST_SENTENCES = 8
+# Unrelated dev sets share a few stock phrases, which say nothing about their languages.
+_FEWEST_BEYOND_CHANCE = 100
 Multiway = dict[str, list[str]]
+DevPairs = Callable[[Direction], Sequence[Pair]]
 
 
 def chosen_languages(available: Sequence[str], wanted: Sequence[str] | None) -> list[str]:
+    index = codes.Index(available)
     for code in wanted or ():
-        if codes.match(code, available) is None:
+        if index.match(code) is None:
             raise UserError(f"There is no language {code} to analyse. The languages are {', '.join(available)}.")
-    return codes.distinct(codes.match(code, available) or code for code in wanted) if wanted else list(available)
+    return codes.distinct(index.match(code) or code for code in wanted) if wanted else list(available)
 
 
 def find_pivot(directions: Sequence[Direction], wanted: str | None = None) -> str:
@@ -35,20 +40,24 @@ def find_pivot(directions: Sequence[Direction], wanted: str | None = None) -> st
 
 
 def multiway_sentences(
-    workdir: Workdir, directions: Sequence[Direction], pivot: str, prefix: str | None, limit: int
+    dev: DevPairs, directions: Sequence[Direction], pivot: str, prefix: str | None, limit: int
 ) -> Multiway:
     """Distinct rows that every language has. All of `directions` go to or from `pivot`."""
     if prefix:
-        languages, rows = _from_files(epath.Path(prefix), codes.languages_of(directions), pivot)
+        languages, rows = _from_files(epath.Path(prefix).expanduser(), codes.languages_of(directions), pivot)
+        fewest = FEWEST_SENTENCES
     else:
-        languages, rows = _from_dev_sets(workdir, directions, pivot)
-    rows = evenly_spaced(list(dict.fromkeys(row for row in rows if all(row))), limit)
-    if len(rows) < FEWEST_SENTENCES:
+        languages, rows = _from_dev_sets(dev, directions, pivot)
+        smallest = min((len(set(pairs)) for each in directions if (pairs := dev(each))), default=0)
+        fewest = max(FEWEST_SENTENCES, min(_FEWEST_BEYOND_CHANCE, smallest // 2))
+    rows = list(dict.fromkeys(row for row in rows if all(row)))
+    if len(rows) < fewest:
         raise UserError(
             f"Only {len(rows)} sentences of {f'{prefix}.*' if prefix else 'the dev sets'} exist in every language. "
             "Give aligned files PREFIX.LANGUAGE with --multiway=PREFIX."
         )
-    return {code: list(column) for code, column in zip(languages, zip(*rows, strict=True), strict=True)}
+    columns = zip(*evenly_spaced(rows, limit), strict=True)
+    return {code: list(column) for code, column in zip(languages, columns, strict=True)}
 
 
 def _from_files(prefix: epath.Path, languages: Sequence[str], pivot: str) -> tuple[list[str], list[tuple[str, ...]]]:
@@ -61,14 +70,15 @@ def _from_files(prefix: epath.Path, languages: Sequence[str], pivot: str) -> tup
 
 
 def _from_dev_sets(
-    workdir: Workdir, directions: Sequence[Direction], pivot: str
+    dev: DevPairs, directions: Sequence[Direction], pivot: str
 ) -> tuple[list[str], list[tuple[str, ...]]]:
     """Joins the dev sets on the pivot's sentences, so any layout of a multi-way corpus works."""
     translations: dict[str, dict[str, str]] = {}
     for direction in directions:
         side = direction.index(pivot)
-        known = translations.setdefault(direction[1 - side], {})
-        for pair in workdir.pairs("dev", direction):
-            known.setdefault(pair[side], pair[1 - side])
-    first = next(iter(translations.values()))
+        for pair in dev(direction):
+            translations.setdefault(direction[1 - side], {}).setdefault(pair[side], pair[1 - side])
+    if missing := [code for code in codes.languages_of(directions) if code not in translations and code != pivot]:
+        log.warning("Left out, for lack of a dev set: %s", ", ".join(missing))
+    first = next(iter(translations.values()), {})
     return [pivot, *translations], [(line, *(known.get(line, "") for known in translations.values())) for line in first]

@@ -1,10 +1,9 @@
 import argparse
 from pathlib import Path
 
-from etils import epath
-
-from hiertx.analysis.analyze import Options, analyze_folder, analyze_workdir, write_findings
+from hiertx.analysis.analyze import Options, analyze_folder, analyze_workdir
 from hiertx.analysis.layer_scores import Measure
+from hiertx.analysis.results import analysis_folder, save_findings
 from hiertx.cli import runtime
 from hiertx.config import MeshConfig
 from hiertx.errors import UserError
@@ -25,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if arguments.workdir:
         workdir = Workdir.open(arguments.workdir)
-        out = _writable(arguments.out or workdir.root / "analysis")
+        out = analysis_folder(arguments.out, workdir)
         findings = analyze_workdir(
             workdir, options, arguments.multiway, arguments.pivot, arguments.step, arguments.untrained
         )
@@ -35,13 +34,6 @@ def run(arguments: argparse.Namespace) -> None:
                 raise UserError(f"--{flag} goes with --workdir, not with --activations.")
         if not arguments.out:
             raise UserError("--activations needs --out=DIR for the results.")
-        out = _writable(arguments.out)
+        out = analysis_folder(arguments.out, None)
         findings = analyze_folder(Path(arguments.activations).expanduser(), options)
-    print(write_findings(findings, out))
-
-
-def _writable(folder: epath.PathLike) -> epath.Path:
-    path = epath.Path(folder).expanduser()
-    if path.exists() and not path.is_dir():
-        raise UserError(f"{path} is a file. Name a folder in --out.")
-    return path
+    print(save_findings(findings, out))

@@ -1,10 +1,13 @@
 import argparse
 import logging
 
+from etils import epath
+
 from hiertx.cli import runtime
 from hiertx.cli.config_files import read_request, shipped_configs
 from hiertx.cli.loop import run_loop
 from hiertx.demo.corpus import write_corpus
+from hiertx.store.folders import adding_to
 from hiertx.terminal import print_table
 from hiertx.trained import load
 from hiertx.training.setup import directions_of
@@ -24,11 +27,11 @@ def run(arguments: argparse.Namespace) -> None:
     workdir = Workdir(arguments.workdir)
     corpus = workdir.root / "demo_corpus"
     log.info(_TOY_DOMAIN)
-    if not workdir.is_prepared():
-        write_corpus(corpus, _ROWS)
+    with adding_to(corpus) as folder:
+        write_corpus(epath.Path(folder), _ROWS)
     steps = [f"--config.train.steps={arguments.steps}"] if arguments.steps else []
     request = read_request(str(shipped_configs()["demo"]), [f"--config.data.dir={corpus}", *steps])
-    run_loop(workdir, request, multiway=None, beam=1)
+    run_loop(workdir, request, multiway=None, beam=1, keep_stale=arguments.keep_stale)
 
     print("\nThe branched model translates:")
     model = load(workdir.root)

@@ -4,14 +4,30 @@ import logging
 from typing import Any
 
 from hiertx.cli.config_files import read_request
+from hiertx.config import Config
 from hiertx.data.inspection import inspect_corpus
+from hiertx.data.sources import locations
+from hiertx.data.unused import describe
+from hiertx.errors import UserError
+from hiertx.languages.codes import parse_directions
+from hiertx.store.folders import ResultFolder
 from hiertx.terminal import print_table
+from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    found = inspect_corpus(read_request(arguments.config, arguments.overrides).config())
+    config = read_request(arguments.config, arguments.overrides).config()
+    if arguments.out:
+        names = [f"train.{direction}.tsv" for direction in parse_directions(config.data.directions)]
+        out = ResultFolder(arguments.out, "inspect", names)
+        _check_apart(out, config)
+        with out.writing({}) as folder:
+            found = inspect_corpus(config, folder)
+        log.info("The pairs are in %s", out.path)
+    else:
+        found = inspect_corpus(config)
     if arguments.json:
         print(json.dumps(found, indent=1))
         return
@@ -21,15 +37,26 @@ def run(arguments: argparse.Namespace) -> None:
     for name, facts in found["directions"].items():
         if len(facts["corpora"]) > 1:
             print(f"{name}: " + ", ".join(f"{corpus} {pairs:,}" for corpus, pairs in facts["corpora"].items()))
+        if facts["dropped"]:
+            print(f"{name} drops " + ", ".join(f"{count:,} ({reason})" for reason, count in facts["dropped"].items()))
+    for line in describe(found["unused"]):
+        print(line)
     print("\n".join(f"Check {sign}." for sign in found["warnings"]) or "No signs of misalignment.")
+
+
+def _check_apart(out: ResultFolder, config: Config) -> None:
+    if any(Workdir(folder).root == out.path for folder in locations(config.data).values()):
+        raise UserError(
+            f"{out.path} is a corpus folder, where the new files would be read as text. Choose another --out."
+        )
 
 
 def _row(facts: dict[str, Any]) -> dict[str, str]:
     def both(measure: str, style: str) -> str:
         return " / ".join(format(facts[side][measure], style) for side in ("source", "target"))
 
-    def overlap(split: str) -> str:
-        return f"{facts[split]['sources_in_train']:,} of {facts[split]['pairs']:,}" if split in facts else "none"
+    def overlap(split: str, side: str) -> str:
+        return f"{facts[split][f'{side}_in_train']:,} of {facts[split]['pairs']:,}" if split in facts else "none"
 
     return {
         "pairs": f"{facts['pairs']:,}",
@@ -40,6 +67,9 @@ def _row(facts: dict[str, Any]) -> dict[str, str]:
         "mean pieces": both("mean_pieces", ".1f"),
         "95% within": both("pieces_at_95_percent", "d"),
         "pieces per word": both("pieces_per_word", ".2f"),
-        "dev in train": overlap("dev"),
-        "test in train": overlap("test"),
+        **{
+            f"{split} {side} in train": overlap(split, side)
+            for split in ("dev", "test")
+            for side in ("sources", "references")
+        },
     }

@@ -7,7 +7,7 @@ from hiertx.cli.tree import print_routes
 from hiertx.config import Request
 from hiertx.decoding.translator import SearchOptions
 from hiertx.study.comparison import ALL
-from hiertx.study.report import write_report
+from hiertx.study.report import results_folder, write_report
 from hiertx.study.tree_loop import loop_study
 from hiertx.workdir import Workdir
 
@@ -15,14 +15,15 @@ from hiertx.workdir import Workdir
 def run(arguments: argparse.Namespace) -> None:
     request = read_request(arguments.config, arguments.overrides)
     runtime.configure()
-    run_loop(Workdir(arguments.workdir), request, arguments.multiway, SearchOptions.beam)
+    run_loop(Workdir(arguments.workdir), request, arguments.multiway, SearchOptions.beam, arguments.keep_stale)
 
 
-def run_loop(workdir: Workdir, request: Request, multiway: str | None, beam: int) -> None:
-    plan, runner = loop_study(request, workdir.root, multiway, beam)
+def run_loop(workdir: Workdir, request: Request, multiway: str | None, beam: int, keep_stale: bool = False) -> None:
+    plan, runner = loop_study(request, workdir.root, multiway, beam, keep_stale)
+    out = results_folder(None, workdir.root)
     runner.run_all()
     print_routes(workdir.routes(), workdir.config())
-    tables = write_report(plan, runner.finished(), workdir.root / "results")
+    tables = write_report(plan, runner.finished(), out)
     means = {name: [row for row in rows if row["direction"] == ALL] for name, rows in tables.items()}
-    print_comparison(means, workdir.root / "results")
+    print_comparison(means, out.path)
     print(f"What the shared model learned: {workdir.root / 'shared' / 'analysis' / 'report.html'}")

@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import io
 import os
 import sys
 import traceback
@@ -18,6 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Before NumPy loads. OpenBLAS's threads spin, so on a busy machine a small SVD takes many times as long.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     keep_pages()
+    # Text in is always UTF-8, so text out is too, whatever the locale says.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     distributed = False
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)

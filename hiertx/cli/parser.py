@@ -76,6 +76,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     inspect = command("inspect", "show what a config would train on, and signs of bad data")
     _add_config(inspect)
+    inspect.add_argument("--out", metavar="DIR", help="write the pairs that train would use, as SPLIT.SRC-TGT.tsv")
     inspect.add_argument("--json", action="store_true")
 
     train = command("train", "prepare the data and train; run it again to resume")
@@ -104,6 +105,15 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     evaluate.add_argument("--split", default="test", help="test or dev (default: test)")
     evaluate.add_argument("--data", metavar="DIR", help="read the split from this corpus folder, not from the workdir")
     evaluate.add_argument("--out", metavar="DIR", help="for the translations (default: WORKDIR/evaluation)")
+    evaluate.add_argument("--directions", metavar="A-B,C-D", help="score only these (default: those trained on)")
+    evaluate.add_argument(
+        "--spbleu", nargs="?", const="flores200", metavar="MODEL",
+        help="add spBLEU, with sacreBLEU's flores200 (the default) or flores101, or a SentencePiece file",
+    )  # fmt: skip
+    evaluate.add_argument(
+        "--hypotheses", action="append", default=[], metavar="PATH",
+        help="compare with another system: a folder of SPLIT.SRC-TGT.hyp, or one direction's file; may be repeated",
+    )  # fmt: skip
     evaluate.add_argument("--json", action="store_true")
 
     export = command("export", "write one direction as a CTranslate2 model")
@@ -159,6 +169,11 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     _add_config(loop, required=True)
     loop.add_argument("--workdir", required=True, metavar="DIR")
     loop.add_argument("--multiway", metavar="PREFIX", help="aligned files PREFIX.LANGUAGE (default: the dev sets)")
+
+    for resuming in (demo, robustness, study, loop):
+        resuming.add_argument(
+            "--keep_stale", action="store_true", help="reuse saved results made from other text, parent weights or code"
+        )
 
     tree = command("tree", "draw a language tree, and the blocks that each language uses")
     tree.add_argument("languages", nargs="*", metavar="LANGUAGE")

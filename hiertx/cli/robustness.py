@@ -2,17 +2,23 @@ import argparse
 import dataclasses
 import json
 
+from etils import epath
+
 from hiertx.analysis.robustness import Settings, Study
-from hiertx.analysis.robustness_results import write_results
+from hiertx.analysis.robustness_results import RESULT_FILES, write_results
 from hiertx.cli import runtime
 from hiertx.languages.codes import parse_directions
+from hiertx.store.folders import ResultFolder
 from hiertx.workdir import Workdir
 
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.configure()
     workdir = Workdir.open(arguments.workdir)
-    out = Workdir(arguments.out or workdir.root / "robustness").root
+    out = ResultFolder.named(arguments.out, workdir.root / "robustness", "robustness", RESULT_FILES)
     settings = Settings(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Settings)})
-    rows = Study(workdir, parse_directions(arguments.directions), out, settings).run(arguments.data)
-    print(json.dumps(write_results(rows, out) | {"results": str(out)}, indent=1))
+    study = Study(workdir, parse_directions(arguments.directions), out.path, settings, arguments.data)
+    rows = study.run(arguments.keep_stale)
+    with out.writing({"directions": arguments.directions}) as folder:
+        summary = write_results(rows, epath.Path(folder))
+    print(json.dumps(summary | {"results": str(out.path)}, indent=1))

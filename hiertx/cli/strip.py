@@ -1,10 +1,11 @@
 import argparse
 
 from hiertx.cli import runtime
+from hiertx.store.folders import NewFolder
 from hiertx.training.copies import strip
 from hiertx.workdir import Workdir
 
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.configure()
-    strip(Workdir.open(arguments.workdir), Workdir(arguments.out), arguments.step)
+    strip(Workdir.open(arguments.workdir), NewFolder(arguments.out), arguments.step)

@@ -9,7 +9,7 @@ from hiertx.cli import runtime
 from hiertx.cli.config_files import read_request
 from hiertx.errors import UserError
 from hiertx.study.plan import ALL_MODELS, OPTIONS, make_plan, shard
-from hiertx.study.report import write_report
+from hiertx.study.report import results_folder, write_report
 from hiertx.study.runner import Runner
 from hiertx.terminal import print_table
 from hiertx.workdir import Workdir
@@ -21,10 +21,11 @@ def run(arguments: argparse.Namespace) -> None:
     plan = make_plan(read_request(arguments.config, arguments.overrides, OPTIONS))
     runtime.configure()
     plan = shard(plan, *arguments.job) if arguments.job else plan
-    runner = Runner(plan, arguments.workdir)
+    runner = Runner(plan, arguments.workdir, keep_stale=arguments.keep_stale)
     if arguments.dry_run:
-        print_table(["run", "state"], [[each.name, "scored" if runner.record(each) else "to do"] for each in plan.runs])
+        print_table(["run", "state"], [[each.name, runner.state(each)] for each in plan.runs])
         return
+    out = results_folder(arguments.out, Workdir(arguments.workdir).root)
     if not arguments.report_only:
         runner.run_all()
     if arguments.job:
@@ -32,12 +33,11 @@ def run(arguments: argparse.Namespace) -> None:
         return
     if not (finished := runner.finished()):
         raise UserError(f"{arguments.workdir} holds no scores of this study yet. Run it without --report_only.")
-    out = Workdir(arguments.out).root if arguments.out else Workdir(arguments.workdir).root / "results"
     tables = write_report(plan, finished, out)
     if len(models := {each.model for each, _ in finished}) > 1:
         print(f"Means over {len(models)} models. The report has each model and direction.\n")
         tables = {name: [row for row in rows if row["model"] == ALL_MODELS] for name, rows in tables.items()}
-    print_comparison(tables, out)
+    print_comparison(tables, out.path)
 
 
 def print_comparison(tables: dict[str, list[Row]], out: epath.Path) -> None:

@@ -7,7 +7,7 @@ from hiertx.cli.config_files import read_request
 from hiertx.config import Config
 from hiertx.errors import UserError
 from hiertx.languages import codes, newick
-from hiertx.languages.routing import Routes, Side, build_routes
+from hiertx.languages.routing import Routes, Side, build_routes, shape_notes
 from hiertx.languages.tree import Tree
 from hiertx.model.blocks import count_parameters, parameter_shapes
 from hiertx.model.transformer import Transformer
@@ -42,6 +42,8 @@ def print_routes(routes: Routes, config: Config) -> None:
             header, [[code, *_block_names(side, code), f"{each * len(side.table):,}"] for code in side.languages]
         )
         print()
+    for note in shape_notes(config.model, routes):
+        print(note)
     print(
         f"Embeddings, at most: {count_parameters(shapes['embedding']):,}. Whole model: {count_parameters(shapes):,}.\n"
     )

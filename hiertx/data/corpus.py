@@ -1,164 +1,183 @@
-"""Finds a direction's files in a corpus folder, and reads them as pairs."""
+"""Finds a direction's files in a corpus folder, by their names."""
 
 import itertools
-import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 from etils import epath
 
-from hiertx.data.json_lines import has_languages, json_pairs
-from hiertx.data.listing import File, list_files, own_name
-from hiertx.data.text import DECOMPRESSORS, Pair, read_lines
-from hiertx.data.tsv import check_plain, tsv_pairs
+from hiertx.data import names
+from hiertx.data.listing import PAIR_FOLDER, File, list_files
+from hiertx.data.names import FileName
+from hiertx.data.parallel import ParallelFiles
+from hiertx.data.tables import columns
+from hiertx.data.tables.formats import FORMATS, open_table
+from hiertx.data.tables.table import Table
+from hiertx.data.text import read_lines
 from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 
-# mtdata calls its first test set test1.
-_SPLIT_NAMES = {"dev": ("dev", "valid", "validation"), "test": ("test", "test1")}
-_NAMED_CORPUS = re.compile(r"(.+)\.[^.]+-[^.]+\.[^.]+")
-# Such a name may hide an evaluation set, which must never be trained on unasked.
-_EVALUATION_NAME = re.compile(r"(?<!con)(?<!la)test|dev|valid|eval|^tst|flores|ntrex", re.IGNORECASE)
+_MOST_NAMES_SHOWN = 8
 
 
-@dataclass(frozen=True)
-class ParallelFiles:
-    """A source file and a target file, or one file with both, which `flipped` says has the target first."""
+class _Group:
+    """The files with one stem and one pair, or with one stem and no pair."""
 
-    paths: tuple[File, ...]
-    flipped: bool = False
-    # For JSON Lines: the two languages in the file's order, and whether its name gives them.
-    json: tuple[Sequence[str], bool] | None = None
+    def __init__(self, entries: Sequence[tuple[FileName, File]]) -> None:
+        self._files: dict[str, dict[FileName, list[File]]] = defaultdict(dict)
+        for name, path in sorted(entries, key=lambda entry: entry[0].number):
+            self._files[name.ending].setdefault(name, []).append(path)
+        self._languages = codes.Index(ending for ending in self._files if ending not in FORMATS)
+        self._tables: list[Table] | None = None
 
-    def rows(self) -> Iterator[Pair]:
-        """Every row, cleaned. A side with no text is the empty string."""
-        if len(self.paths) == 2:
-            return ((source, target) for source, target in aligned_rows(self.paths))
-        pairs = json_pairs(self.paths[0], *self.json) if self.json else tsv_pairs(self.paths[0])
-        return ((second, first) if self.flipped else (first, second) for first, second in pairs)
+    def texts(self, code: str, several: bool) -> list[File]:
+        """The file of a language. With `several`, its numbered references follow."""
+        found = self._files.get(self._languages.find(code) or "", {})
+        return [_only(copies) for name, copies in found.items() if several or name.number < 0]
+
+    def tables(self) -> list[Table]:
+        """The parts of the group's table, if it has one."""
+        if self._tables is None:
+            format = next((each for each in FORMATS if each in self._files), "")
+            found = self._files.get(format, {})
+            paths = [_only(copies) for copies in found.values()]
+            if found and any(name.parts != len(found) for name in found):
+                raise UserError(f"{paths[0]} is one of several parts, but some are missing or are there twice.")
+            self._tables = [open_table(path, format) for path in paths]
+        return self._tables
 
 
-def aligned_rows(paths: Sequence[File]) -> Iterator[tuple[str, ...]]:
-    readers = [read_lines(path) for path in paths]
-    for done, row in enumerate(itertools.zip_longest(*readers)):
-        if None in row:
-            shorter, longer = row.index(None), next(index for index, line in enumerate(row) if line is not None)
-            extra = Counter(map(bool, itertools.chain([row[longer]], readers[longer])))
-            # In a multi-way file a blank line is a row, so trimming them could hide a line lost further up.
-            cause = "" if extra[True] else " The extra lines at its end are blank; if they are strays, remove them."
-            raise UserError(
-                f"{paths[shorter]} has {done} lines but {paths[longer]} has {done + extra.total()}.{cause} "
-                "Parallel files need the same number."
-            )
-        yield row
+def _only(copies: list[File]) -> File:
+    # A file beside its own compressed copy is common, but two different texts would be a silent guess.
+    for other in copies[1:]:
+        if any(a != b for a, b in itertools.zip_longest(read_lines(copies[0]), read_lines(other))):
+            raise UserError(f"{copies[0]} and {other} both exist, and differ. Remove one, or choose in data.files.")
+    del copies[1:]
+    return copies[0]
 
 
 class CorpusFolder:
-    """A folder, or a zip file."""
+    """A folder, or a zip file. The files in `listed` have their meaning from the config, and not from their names."""
 
-    def __init__(self, folder: epath.PathLike) -> None:
+    def __init__(self, folder: epath.PathLike, listed: Collection[File] = ()) -> None:
         self.folder = epath.Path(folder).expanduser()
         if not self.folder.exists():
             raise UserError(f"The corpus folder {self.folder} does not exist.")
         if not self.folder.is_dir() and self.folder.suffix.lower() != ".zip":
             raise UserError(f"{self.folder} is a file. Name the corpus's folder, or a zip file.")
+        self.name = self.folder.resolve().name
         self.by_label = dict(list_files(self.folder))
-        self._files: dict[str, list[File]] = {}
+
+        entries = defaultdict(list)
         for label, path in self.by_label.items():
-            name = path.name.removesuffix(path.suffix) if path.suffix.lower() in DECOMPRESSORS else path.name
-            self._files.setdefault(own_name(name, epath.Path(label).parent.name), []).append(path)
+            is_listed = bool(listed) and isinstance(path, epath.Path) and path.resolve() in listed
+            if not is_listed and (name := names.parse(label)):
+                entries[name.stem, name.pair].append((name, path))
+        self._groups = {key: _Group(each) for key, each in entries.items()}
+        # Source spelling -> target spelling -> the stems and pairs of the groups.
+        self._pairs: dict[str, dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
+        for stem, pair in self._groups:
+            for first, second in names.pair_halves(pair):
+                self._pairs[first][second].append((stem, pair))
+        endings = (name.ending for each in entries.values() for name, _ in each if not name.is_table)
+        self._spellings = codes.Index([*self._pairs, *itertools.chain(*self._pairs.values()), *endings])
 
     def training(self, direction: Direction) -> dict[str, ParallelFiles]:
         """The `train` or `all` files, named after the folder. Failing those, every corpus with a name of its own."""
         if files := self.find("train", direction) or self.find("all", direction):
-            return {self.folder.resolve().name: files}
-        names = codes.distinct(found[1] for name in self._files if (found := _NAMED_CORPUS.fullmatch(name)))
-        named = {name: self._pairwise(name, direction) for name in names if not _EVALUATION_NAME.search(name)}
-        return {name: files for name, files in named.items() if files}
+            return {self.name: files}
+        stems = sorted({*self._pairs_for(direction), *self._pairs_for(direction[::-1])})
+        named = {stem: self._pairwise(stem, direction, False) for stem in stems if not names.suggests_evaluation(stem)}
+        return {stem: files for stem, files in named.items() if files}
 
     def is_unsplit(self, direction: Direction) -> bool:
         return not self.find("train", direction) and bool(self.find("all", direction))
 
     def find(self, split: str, direction: Direction) -> ParallelFiles | None:
         """Files made for this pair of languages come before multi-way ones."""
-        for prefix in _SPLIT_NAMES.get(split, (split,)):
-            found = self._pairwise(prefix, direction)
-            if found:
+        several = split not in ("train", "all")
+        for stem in names.SPLIT_NAMES.get(split, (split,)):
+            if found := self._pairwise(stem, direction, several) or self._multiway(stem, direction, several):
                 return found
-            multiway = self.multiway(prefix, direction)
-            if all(code in multiway for code in direction):
-                return ParallelFiles((multiway[direction.source], multiway[direction.target]))
-            if f"{prefix}.jsonl" in self._files and has_languages(
-                path := self._only(f"{prefix}.jsonl"), direction, False
-            ):
-                return ParallelFiles((path,), json=(direction, False))
         return None
 
     def require(self, split: str, direction: Direction) -> ParallelFiles:
-        found = self.find(split, direction)
-        if found:
+        if found := self.find(split, direction):
             return found
         source, target = direction
-        present = ", ".join(itertools.islice(self.by_label, 8)) + (", ..." if len(self.by_label) > 8 else "")
+        shown = list(itertools.islice(self.by_label, _MOST_NAMES_SHOWN))
+        present = ", ".join(shown) + (", ..." if len(self.by_label) > len(shown) else "")
         raise UserError(
-            f"{self.folder} has no {split} files for {direction}. Expected {split}.{source} and {split}.{target}, "
-            f"{split}.{direction}.{source} and {split}.{direction}.{target}, {split}.{direction}.tsv or .jsonl, or "
-            f"another layout in docs/data.md. It holds: {present or 'nothing'}"
+            f"{self.folder} has no {split} files for {direction}.{self.near_misses(direction)} Expected "
+            f"{split}.{source} and {split}.{target}, {split}.{direction}.{source} and {split}.{direction}.{target}, "
+            f"{split}.{direction}.tsv, or another layout in docs/data.md. Files or columns with other names can be "
+            f"listed in data.files. It holds: {present or 'nothing'}"
         )
 
-    def multiway(self, prefix: str, languages: Sequence[str]) -> dict[str, File]:
-        """The file `PREFIX.LANGUAGE` of each language that has one."""
-        names = self._after(prefix)
-        matched = {code: codes.match(code, names) for code in languages}
-        return {code: self._only(names[name]) for code, name in matched.items() if name}
+    def near_misses(self, direction: Direction) -> str:
+        """A sentence that names the folder's codes that come close to those it lacks, or nothing."""
+        near = {code: self._spellings.near(code) for code in direction if not self._spellings.find(code)}
+        return "".join(f" Near {code}, it has {', '.join(found)}." for code, found in near.items() if found)
 
-    def _after(self, prefix: str) -> dict[str, str]:
-        """What follows `PREFIX.` in each file name, with the whole name."""
-        return {name[len(prefix) + 1 :]: name for name in self._files if name.startswith(f"{prefix}.")}
+    def multiway(self, stem: str, languages: Sequence[str]) -> dict[str, File]:
+        """The file `STEM.LANGUAGE` of each language that has one."""
+        group = self._groups.get((stem, ""))
+        return {code: texts[0] for code in languages if group and (texts := group.texts(code, several=True))}
 
-    def _only(self, name: str) -> File:
-        paths = self._files[name]
-        # A file beside its own compressed copy is common, but two different texts would be a silent guess.
-        for other in paths[1:]:
-            if any(a != b for a, b in itertools.zip_longest(read_lines(paths[0]), read_lines(other))):
-                raise UserError(f"{paths[0]} and {other} both exist, and differ. Remove one.")
-        del paths[1:]
-        return paths[0]
+    def _multiway(self, stem: str, direction: Direction, several: bool) -> ParallelFiles | None:
+        if not (group := self._groups.get((stem, ""))):
+            return None
+        sources, targets = (group.texts(code, several) for code in direction)
+        if sources and targets and (sources != targets or direction.source == direction.target):
+            return ParallelFiles((sources[0], *targets))
+        # data.dir may itself be the folder of one pair.
+        for order in (direction, direction[::-1]) if PAIR_FOLDER.fullmatch(self.name) else ():
+            if _best(order, names.pair_halves(self.name)):
+                return _from_tables(group, order, direction)
+        parts = [part for table in group.tables() if (part := columns.by_language(table, direction))]
+        if parts and len(parts) == len(group.tables()):
+            return ParallelFiles.of_table(parts)
+        return None
 
-    def _pairwise(self, prefix: str, direction: Direction) -> ParallelFiles | None:
-        names = self._after(prefix)
-        labels = codes.distinct(rest.split(".")[0] for rest in names if "." in rest)
-        for flipped in (False, True):
-            order = direction[::-1] if flipped else direction
-            label = _label_for(order, labels)
-            if label is None:
+    def _pairs_for(self, order: Sequence[str]) -> dict[str, str]:
+        """For each stem that has files of these two languages in this order, how their names spell the pair."""
+        firsts, seconds = (codes.distinct([code, *self._spellings.near(code)]) for code in order)
+        halves: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+        for first, second in itertools.product(firsts, seconds):
+            for stem, pair in self._pairs.get(first, {}).get(second, ()):
+                halves[stem][first, second] = pair
+        return {stem: pairs[best] for stem, pairs in halves.items() if (best := _best(order, list(pairs)))}
+
+    def _pairwise(self, stem: str, direction: Direction, several: bool) -> ParallelFiles | None:
+        for order in (direction, direction[::-1]):
+            if not (pair := self._pairs_for(order).get(stem)):
                 continue
-            sides = self.multiway(f"{prefix}.{label}", direction)
-            if all(code in sides for code in direction):
-                return ParallelFiles((sides[direction.source], sides[direction.target]))
-            if f"{label}.tsv" in names:
-                path = self._only(names[f"{label}.tsv"])
-                check_plain(path, order)
-                return ParallelFiles((path,), flipped)
-            if f"{label}.jsonl" in names:
-                path = self._only(names[f"{label}.jsonl"])
-                if not has_languages(path, order, True):
-                    raise UserError(f"{path}, line 1: expected the keys {' and '.join(order)}, or source and target.")
-                return ParallelFiles((path,), flipped, (order, True))
-            if sides:
-                missing = next(code for code in direction if code not in sides)
-                raise UserError(f"{next(iter(sides.values()))} has no other half. Add {prefix}.{label}.{missing}.")
+            group = self._groups[stem, pair]
+            sources, targets = (group.texts(code, several) for code in direction)
+            if sources and targets:
+                return ParallelFiles((sources[0], *targets))
+            if found := _from_tables(group, order, direction):
+                return found
+            if sources or targets:
+                missing = direction.target if sources else direction.source
+                raise UserError(f"{(sources or targets)[0]} has no other half. Add {stem}.{pair}.{missing}.")
         return None
 
 
-def _label_for(pair: Sequence[str], labels: Sequence[str]) -> str | None:
-    """The label that names `pair`. Any hyphen may be the one between the languages, as in `sr-Cyrl-en`."""
-    halves: Mapping[tuple[str, str], str] = {
-        (label[:at], label[at + 1 :]): label for label in labels for at, sign in enumerate(label) if sign == "-"
-    }
-    fitting = [both for both in halves if codes.match(pair[0], both[:1]) and codes.match(pair[1], both[1:])]
-    first = codes.match(pair[0], codes.distinct(both[0] for both in fitting))
-    second = codes.match(pair[1], [both[1] for both in fitting if both[0] == first])
-    return halves[first, second] if first and second else None
+def _from_tables(group: _Group, order: Sequence[str], direction: Direction) -> ParallelFiles | None:
+    """`order` is that of the languages in the table's name."""
+    if not group.tables():
+        return None
+    files = ParallelFiles.of_table([columns.for_pair(table, order) for table in group.tables()])
+    return files if tuple(order) == direction else files.reversed()
+
+
+def _best(order: Sequence[str], pairs: Sequence[tuple[str, str]]) -> tuple[str, str] | None:
+    """The member of `pairs` that names the two languages."""
+    fitting = [
+        pair for pair in pairs if all(codes.Index([half]).find(code) for half, code in zip(pair, order, strict=True))
+    ]
+    first = codes.Index(pair[0] for pair in fitting).find(order[0])
+    second = codes.Index(pair[1] for pair in fitting if pair[0] == first).find(order[1])
+    return (first, second) if first and second else None

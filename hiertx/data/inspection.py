@@ -1,72 +1,90 @@
-"""What a config would train on. It reads and tokenises the text as training does, and writes nothing."""
+"""What a config would train on. It splits and tokenises the text as training does, and needs no workdir."""
 
 import array
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hiertx.config import Config
 from hiertx.data import alignment
-from hiertx.data.corpus import ParallelFiles
+from hiertx.data.keys import KeyCollector, collecting, keys_of
 from hiertx.data.packing import EncodedPair, pack, pair_length
-from hiertx.data.prepare import encoded_sample, fitting_length, vocabulary_for
+from hiertx.data.parallel import ParallelFiles
+from hiertx.data.prepare import WINDOW_PAIRS, encoded_sample, fitting_length, fitting_pairs, vocabulary_for
 from hiertx.data.recipes import reserves_groups, streams_of
 from hiertx.data.sampling import Sampler
 from hiertx.data.sources import Sources
-from hiertx.data.splits import DirectionText, read_texts
-from hiertx.data.text import Pair
+from hiertx.data.splits import DirectionText, read_text
+from hiertx.data.text import Pair, windows
+from hiertx.data.tsv import pair_lines
+from hiertx.data.unused import unused_files
+from hiertx.data.vocabulary import Vocabulary
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
-from hiertx.workdir import Workdir
+from hiertx.store.start import start_of
 
 
-def inspect_corpus(config: Config) -> dict[str, Any]:
-    directions = codes.parse_directions(config.data.directions)
-    kept = Workdir.open(config.train.init_from).vocabulary() if config.train.init_from else None
-    texts = read_texts(Sources(config.data), directions)
-    vocabulary = vocabulary_for(texts, config, codes.languages_of(directions), kept)
+def inspect_corpus(config: Config, out: Path | None = None) -> dict[str, Any]:
+    """Writes the pairs into `out`, if there is one."""
+    start, sources = start_of(config), Sources(config.data)
+    config, texts = start.config, read_text(sources, start.directions, start.ancestry).directions
+    vocabulary = vocabulary_for(texts, config, codes.languages_of(start.directions), start.vocabulary)
     samples = [encoded_sample(text, vocabulary) for text in texts]
     length = config.data.max_length or fitting_length([encoded for _, encoded in samples])
-    found = {
-        text.direction: _counts(text) | _lengths(*sample, length) for text, sample in zip(texts, samples, strict=True)
-    }
+    with collecting(start.ancestry.trained) as collector:
+        found = {
+            text.direction: _counts(text, collector) | _lengths(*sample, length)
+            for text, sample in zip(texts, samples, strict=True)
+        }
+        trained = collector.finish()
+    for text in texts:
+        for split, lines in text.evaluation.items():
+            found[text.direction][split] = {"pairs": len(lines.sources)} | lines.overlap(trained)
+        if out:
+            _write_pairs(text, vocabulary, length, out)
     shares = _shares(config, found)
     signs = [
         f"{' and '.join(map(str, files.paths))}: {sign}"
         for text in texts
-        for files in (*text.corpora.values(), *text.given.values())
+        for files in (*text.corpus.corpora.values(), *text.corpus.given_files.values())
         for sign in _misalignment(files)
     ]
     return {
         "vocabulary": vocabulary.size,
         "row_length": length,
         "directions": {str(each): facts | {"share": shares[each]} for each, facts in found.items()},
+        "unused": unused_files(sources, start.directions),
         "warnings": signs,
     }
 
 
-def _counts(text: DirectionText) -> dict[str, Any]:
+def _counts(text: DirectionText, trained: KeyCollector) -> dict[str, Any]:
     """Over all training pairs. Finding duplicates takes 8 bytes for each."""
-    unmet = {split: {source for source, _ in pairs} for split, pairs in text.evaluation.items()}
     dropped: Counter[str] = Counter()
     hashes, corpora = array.array("q"), {}
-    for name in text.corpora:
+    for name in text.corpus.corpora:
         before = len(hashes)
-        for pair in text.training_pairs(dropped, name):
-            hashes.append(hash(pair))
-            for sources in unmet.values():
-                sources.discard(pair[0])
+        for window in windows(text.training_pairs(dropped, name), WINDOW_PAIRS):
+            hashes.extend(map(hash, window))
+            trained.add(keys_of(side for pair in window for side in pair))
         corpora[name] = len(hashes) - before
-    evaluation = {
-        split: {"pairs": len(pairs), "sources_in_train": sum(source not in unmet[split] for source, _ in pairs)}
-        for split, pairs in text.evaluation.items()
-    }
     duplicates = len(hashes) - len(np.unique(hashes))
-    return {"pairs": len(hashes), "corpora": corpora, "dropped": dict(dropped), "duplicates": duplicates} | evaluation
+    return {"pairs": len(hashes), "corpora": corpora, "dropped": dict(dropped), "duplicates": duplicates}
+
+
+def _write_pairs(text: DirectionText, vocabulary: Vocabulary, length: int, out: Path) -> None:
+    """Dev and test keep every row, so that another system's output lines up with the references."""
+    with (out / f"train.{text.direction}.tsv").open("wb") as file:
+        for window in windows(text.training_pairs(Counter()), WINDOW_PAIRS):
+            pairs, _ = fitting_pairs(window, vocabulary, text.direction, length)
+            file.write(pair_lines(pairs))
+    for split, lines in text.evaluation.items():
+        (out / f"{split}.{text.direction}.tsv").write_bytes(pair_lines(lines.rows()))
 
 
 def _lengths(pairs: Sequence[Pair], encoded: Sequence[EncodedPair], length: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Lists a corpus folder or zip file, and gives each publisher's files the names of hiertx's own layouts."""
+"""Lists a corpus folder or zip file."""
 
 import contextlib
 import re
@@ -42,18 +42,13 @@ class ZipMember:
 
 File: TypeAlias = epath.Path | ZipMember
 
+# A folder named for a pair of languages, such as en-de or srp_Cyrl-eng.
+PAIR_FOLDER = re.compile(r"[a-z]{2,3}(?:[-_][A-Z][A-Za-z]{1,3})*-[a-z]{2,3}(?:[-_][A-Z][A-Za-z]{1,3})*")
 # Where FLORES-200, NTREX, OPUS-100 and mtdata keep their text.
 _SUBFOLDERS = re.compile(
     r"(flores200_dataset/)?(dev/|devtest/)?|(NTREX[^/]*/){1,2}|train-parts/"
-    r"|(opus-100-corpus/)?(v1\.0/)?((supervised|zero-shot)/)?([a-z]{2}-[a-z]{2}/)?"
+    rf"|(opus-100-corpus/)?(v1\.0/)?((supervised|zero-shot)/)?({PAIR_FOLDER.pattern}/)?"
 )
-_RENAMINGS = [
-    (r"opus\.([a-z]+-[a-z]+)-(train|dev|test)\.([a-z]+)", r"\2.\1.\3"),  # OPUS-100
-    (r"([a-z]{3}_[A-Z][a-z]{3})\.dev", r"dev.\1"),  # FLORES-200
-    (r"([a-z]{3}_[A-Z][a-z]{3})\.devtest", r"test.\1"),
-    (r"newstest2019-(?:src|ref)\.([\w-]+)\.txt", r"test.\1"),  # NTREX
-]
-_MTDATA_PART = re.compile(r"([^-]+-[^-]+-[^-]+)-([a-z]{3}\w*-[a-z]{3}\w*)\.(\w+)")
 
 
 @contextlib.contextmanager
@@ -67,7 +62,10 @@ def _opened(archive: epath.Path) -> Iterator[zipfile.ZipFile]:
 
 
 def list_files(location: epath.Path, inside: str = "") -> Iterator[tuple[str, File]]:
-    """Each file, with its path from `location`. Hidden ones, such as those that macOS adds, are left out."""
+    """Each file, with its path from `location`. Hidden ones, such as those that macOS adds, are left out.
+
+    A subfolder that no layout has is listed as one entry, with a final slash.
+    """
     if location.suffix.lower() == ".zip" and location.is_file():
         with _opened(location) as archive:
             members = [ZipMember(location, name) for name in sorted(archive.namelist()) if not name.endswith("/")]
@@ -78,11 +76,4 @@ def list_files(location: epath.Path, inside: str = "") -> Iterator[tuple[str, Fi
         if path.suffix.lower() == ".zip" or (_SUBFOLDERS.fullmatch(folder) and path.is_dir()):
             yield from list_files(path, folder)
         else:
-            yield inside + path.name, path
-
-
-def own_name(name: str, folder: str) -> str:
-    """`name` has no suffix of compression."""
-    if folder == "train-parts":
-        return found.expand(r"\1.\2.\3") if (found := _MTDATA_PART.fullmatch(name)) else name
-    return next((found.expand(ours) for theirs, ours in _RENAMINGS if (found := re.fullmatch(theirs, name))), name)
+            yield (folder if path.is_dir() else inside + path.name), path

@@ -3,23 +3,26 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from hiertx.config import Config
+from hiertx.data.ancestry import Ancestry
 from hiertx.data.fingerprint import fingerprints
+from hiertx.data.keys import KeyCollector, KeyFile, collecting, keys_of
 from hiertx.data.packing import EncodedPair, pack, pair_length
 from hiertx.data.sampling import temperature_shares
-from hiertx.data.sources import Sources
 from hiertx.data.special_ids import EOS, PAD
-from hiertx.data.splits import DirectionText, read_texts
-from hiertx.data.text import Pair
+from hiertx.data.splits import DirectionText, RunText
+from hiertx.data.text import Pair, windows
+from hiertx.data.unused import describe, unused_files
 from hiertx.data.vocabulary import Vocabulary, learn_vocabulary
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
+from hiertx.store.ancestry import write_ancestry
 from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -31,11 +34,12 @@ _LENGTH_SAMPLE_PAIRS = 2000
 
 
 def prepare(
-    workdir: Workdir, config: Config, directions: Sequence[Direction], languages: Sequence[str], kept: Vocabulary | None
+    workdir: Workdir, config: Config, run_text: RunText, languages: Sequence[str], kept: Vocabulary | None
 ) -> tuple[dict[str, Any], Int[np.ndarray, "languages vocabulary"]]:
     """Returns a report, and how often each language uses each piece."""
-    sources = Sources(config.data)
-    texts = read_texts(sources, directions)
+    texts, directions = run_text.directions, [text.direction for text in run_text.directions]
+    for line in describe(unused_files(run_text.sources, directions)):
+        log.info("%s", line)
     vocabulary = vocabulary_for(texts, config, languages, kept)
     workdir.write(workdir.vocabulary_file, vocabulary.model)
     length = config.data.max_length or fitting_length([encoded_sample(text, vocabulary)[1] for text in texts])
@@ -43,14 +47,45 @@ def prepare(
 
     piece_counts = np.zeros((len(languages), vocabulary.size), np.int64)
     reports = {}
-    for number, text in enumerate(texts):
-        counts = [piece_counts[languages.index(code)] for code in text.direction]
-        rng = np.random.default_rng([config.seed, number])
-        reports[str(text.direction)] = _write_rows(workdir, text, vocabulary, length, rng, counts)
-        for split, pairs in text.evaluation.items():
-            workdir.write_pairs(split, text.direction, pairs)
-    files = fingerprints(sources, {path for text in texts for path in text.paths})
-    return {"row_length": length, "directions": reports, "files": files}, piece_counts
+    with collecting(run_text.ancestry.trained) as collector:
+        for number, text in enumerate(texts):
+            counts = [piece_counts[languages.index(code)] for code in text.direction]
+            rng = np.random.default_rng([config.seed, number])
+            reports[str(text.direction)] = _write_rows(workdir, text, vocabulary, length, rng, counts, collector)
+        trained = collector.finish()
+    for text in texts:
+        reports[str(text.direction)] |= _overlaps(text, trained)
+    _write_held_out(workdir, run_text, trained)
+    return {
+        "row_length": length,
+        "directions": reports,
+        "files": fingerprints(run_text.sources, directions),
+    }, piece_counts
+
+
+def _overlaps(text: DirectionText, trained: KeyFile) -> dict[str, dict[str, int]]:
+    found = {split: {"pairs": len(each.sources)} | each.overlap(trained) for split, each in text.evaluation.items()}
+    for split, counts in found.items():
+        if counts["sources_in_train"] or counts["references_in_train"]:
+            log.info(
+                "%s: of %d %s rows, %d have a source and %d a reference that occurs in training",
+                text.direction, counts["pairs"], split, counts["sources_in_train"], counts["references_in_train"],
+            )  # fmt: skip
+    return found
+
+
+def _write_held_out(workdir: Workdir, run_text: RunText, trained: KeyFile) -> None:
+    """The sets of the parent's other directions come along, since the model still translates those."""
+    earlier = run_text.ancestry
+    given: dict[int, str] = {}
+    for text in run_text.directions:
+        for split, each in text.corpus.given.items():
+            given |= dict.fromkeys(each.keys().tolist(), split)
+    held_out = earlier.held_out | run_text.held_out.splits
+    write_ancestry(workdir, Ancestry([trained], held_out, earlier.given | given, unknown=earlier.unknown))
+    for direction, sets in (earlier.sets | {text.direction: text.evaluation for text in run_text.directions}).items():
+        for split, each in sets.items():
+            workdir.write_set(split, direction, each)
 
 
 def vocabulary_for(
@@ -72,13 +107,13 @@ def vocabulary_sample(texts: Sequence[DirectionText], config: Config, only: Sequ
     for text in texts:
         for code in text.direction:
             if not only or code in only:
-                sizes[code] += text.complete_rows
+                sizes[code] += text.sound_rows
     shares = temperature_shares(list(sizes.values()), config.data.temperature)
     total = min(config.data.vocab_sentences, sizes.total())
     rates = {code: share * total / size for (code, size), share in zip(sizes.items(), shares, strict=True)}
     rng = np.random.default_rng(config.seed)
     for text in texts:
-        for window in _windows(text.training_pairs(Counter())):
+        for window in windows(text.training_pairs(Counter()), WINDOW_PAIRS):
             for side, code in enumerate(text.direction):
                 copies = np.diff(np.floor(np.arange(len(window) + 1) * rates.get(code, 0) + rng.random())).astype(int)
                 yield from (window[index][side] for index in np.repeat(rng.permutation(len(window)), copies))
@@ -91,14 +126,18 @@ def encode_pairs(pairs: Sequence[Pair], vocabulary: Vocabulary, direction: Direc
     return [([tag, *source, EOS], [*target, EOS]) for source, target in zip(sources, targets, strict=True)]
 
 
-def _windows(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
-    remaining = iter(pairs)
-    return iter(lambda: list(itertools.islice(remaining, WINDOW_PAIRS)), [])
+def fitting_pairs(
+    pairs: Sequence[Pair], vocabulary: Vocabulary, direction: Direction, length: int
+) -> tuple[list[Pair], list[EncodedPair]]:
+    """Those that fit a row, as text and as ids."""
+    encoded = encode_pairs(pairs, vocabulary, direction)
+    fits = [pair_length(pair) <= length for pair in encoded]
+    return list(itertools.compress(pairs, fits)), list(itertools.compress(encoded, fits))
 
 
 def encoded_sample(text: DirectionText, vocabulary: Vocabulary) -> tuple[list[Pair], list[EncodedPair]]:
     """A few thousand training pairs, evenly spaced."""
-    stride = max(1, text.complete_rows // _LENGTH_SAMPLE_PAIRS)
+    stride = max(1, text.sound_rows // _LENGTH_SAMPLE_PAIRS)
     sample = list(itertools.islice(text.training_pairs(Counter()), 0, None, stride))
     return sample, encode_pairs(sample, vocabulary, text.direction)
 
@@ -117,17 +156,19 @@ def _write_rows(
     length: int,
     rng: np.random.Generator,
     piece_counts: Sequence[Int[np.ndarray, " vocabulary"]],
+    trained: KeyCollector,
 ) -> dict[str, Any]:
     dropped: Counter[str] = Counter()
-    corpora = {name: {"pairs": 0, "rows": 0} for name in text.corpora}
-    tokens = np.zeros(2, np.int64)
+    corpora = {name: {"pairs": 0, "rows": 0} for name in text.corpus.corpora}
+    tokens, longest_source = np.zeros(2, np.int64), 0
     with workdir.writing(workdir.rows_file(text.direction)) as file:
         for name, sizes in corpora.items():
-            for window in _windows(text.training_pairs(dropped, name)):
+            for window in windows(text.training_pairs(dropped, name), WINDOW_PAIRS):
                 shuffled = [window[index] for index in rng.permutation(len(window))]
-                encoded = encode_pairs(shuffled, vocabulary, text.direction)
-                fitting = [pair for pair in encoded if pair_length(pair) <= length]
-                dropped[f"over {length} tokens"] += len(encoded) - len(fitting)
+                pairs, fitting = fitting_pairs(shuffled, vocabulary, text.direction, length)
+                dropped[f"over {length} tokens"] += len(window) - len(fitting)
+                trained.add(keys_of(side for pair in pairs for side in pair))
+                longest_source = max([longest_source, *(len(source) for source, _ in fitting)])
                 packed = pack(fitting, length)
                 file.write(packed.astype("<i4").tobytes())
                 sizes["pairs"] += len(fitting)
@@ -142,10 +183,12 @@ def _write_rows(
         raise UserError(f"{text.direction} has no training pairs left{reasons}. Add text, or raise data.max_length.")
     return {
         "read": text.rows,
+        "span": text.span,
         "pairs": kept,
         "dropped": dict(+dropped),
         "rows": rows,
         "corpora": corpora,
+        "longest_source": longest_source,
         "source_tokens": int(tokens[0]),
         "target_tokens": int(tokens[1]),
     }

@@ -1,6 +1,5 @@
 """How Khusainova et al. (2021) balance large and small directions: sections 4.2 and 4.3.2."""
 
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -39,18 +38,16 @@ def find_partners(sizes: Mapping[Direction, int], routes: Routes, named: str = "
         return partners
     highs = [each for each, size in sizes.items() if 2 * size >= max(sizes.values())]
 
-    def closeness(low: Direction, high: Direction) -> tuple[int, int, int]:
+    def closeness(low: Direction, high: Direction) -> tuple[int, float, int]:
         blocks = sum(a == b for a, b in zip(routes.path(low), routes.path(high), strict=True))
         return blocks, sum(map(_kinship, low, high)), sizes[high]
 
     return {low: max(highs, key=lambda high: closeness(low, high)) for low in sizes if low not in highs}
 
 
-def _kinship(first: str, second: str) -> int:
+def _kinship(first: str, second: str) -> float:
     """Settles what the blocks leave open, as under full sharing. One language outweighs any two relatives."""
-    if first == second:
-        return 1000
-    return len(os.path.commonprefix([known.lineage if (known := codes.lookup(c)) else () for c in (first, second)]))
+    return 1000 if first == second else codes.kinship(first, second)
 
 
 def named_partners(text: str, directions: list[Direction]) -> dict[Direction, Direction]:

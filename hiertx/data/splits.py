@@ -1,97 +1,122 @@
-"""A direction's train, dev and test pairs, with dev and test held out where the corpus has none."""
+"""A run's train, dev and test pairs. `inspect`, `train` and studies all get them here."""
 
+import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
+from hiertx.data.ancestry import Ancestry
+from hiertx.data.direction_corpus import DirectionCorpus, flaw
+from hiertx.data.holdout import HeldOut, choose_held_out
+from hiertx.data.keys import sentence_key
+from hiertx.data.sampling import permuted
 from hiertx.data.sources import Sources
 from hiertx.data.text import Pair
-from hiertx.errors import UserError, suggestion
+from hiertx.errors import UserError
+from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 
 log = logging.getLogger(__name__)
 
-HOLDOUT_BLOCK_ROWS = 8
+Span = tuple[int, int]
+Entry = TypeVar("Entry")
 
 
-def holdout_plan(rows: int, wanted: int, splits: list[str]) -> dict[int, str]:
-    """Row number -> split: short blocks spread evenly, with at most a tenth of the rows in each split.
+@dataclass(frozen=True)
+class Selection:
+    """A study's say in a run's text: the split that all its runs share, and the rows of `study.rows`."""
 
-    Corpora are often sorted by topic, so one long block would be atypical, and single rows would have near-copies as
-    neighbours in train. The plan depends on the row count alone, so multi-way files stay aligned.
-    """
-    if not splits or rows <= len(splits):
-        return {}
-    size = max(1, min(wanted, rows // 10))
-    blocks = np.array_split(np.arange(size), -(-size // HOLDOUT_BLOCK_ROWS))
-    stride = rows / (len(blocks) * len(splits))
-    plan: dict[int, str] = {}
-    for index in range(len(blocks) * len(splits)):
-        length = len(blocks[index // len(splits)])
-        start = int((index + 0.5) * stride - length / 2)
-        plan |= dict.fromkeys(range(start, start + length), splits[index % len(splits)])
-    return plan
+    held_out: HeldOut | None = None
+    spans: Mapping[Direction, Span] = field(default_factory=dict)
+
+
+def _entry(entries: Mapping[Direction, Entry], direction: Direction) -> Entry | None:
+    """A run takes its parent's spelling of a language, which may not be the study's."""
+    if direction in entries or not entries:
+        return entries.get(direction)
+    return entries.get(codes.match_direction(str(direction), entries) or direction)
 
 
 class DirectionText:
-    """Reading every file once on construction finds faults before any time goes into a vocabulary."""
+    def __init__(self, corpus: DirectionCorpus, held_out: HeldOut, span: Span | None = None) -> None:
+        self.corpus, self.direction, self.span = corpus, corpus.direction, span
+        self._held_out = held_out.splits
+        drawn = _entry(held_out.sets, self.direction) or {}
+        self.drawn = {split: drawn[split] for split in corpus.missing if split in drawn and drawn[split].sources}
+        self.evaluation = corpus.given | self.drawn
+        if "dev" not in self.evaluation:
+            raise UserError(
+                f"{self.direction} has no dev files, and no pairs can be held out: there are too few, or the model in "
+                "train.init_from was trained on them. Add dev files, or name their folder in data.dev_dir."
+            )
+        self.rows, self.sound_rows = corpus.rows, corpus.sound_rows
+        if span:
+            self._check_span(span)
+            self.rows = span[1] - span[0]
+            self.sound_rows = sum(not flaw(pair) for pair in self._rows(*corpus.corpora))
 
-    def __init__(self, sources: Sources, direction: Direction) -> None:
-        self.direction, self.corpora = direction, sources.training(direction)
-        self.given = given = {
-            split: files for split in ("dev", "test") if (files := sources.evaluation(split, direction))
-        }
-        self.paths = [path for files in (*self.corpora.values(), *given.values()) for path in files.paths]
-        wanted = ("dev", "test") if sources.is_unsplit(direction) else ("dev",)
-        self.held_out = [split for split in wanted if split not in given]
-        self.evaluation = {split: [pair for pair in files.rows() if all(pair)] for split, files in given.items()}
+    def _check_span(self, span: Span) -> None:
+        first, *others = self.corpus.corpora.values()
+        if others:
+            raise UserError(
+                f"study.rows needs one training corpus for each direction, but {self.direction} has several."
+            )
+        if span[1] > self.corpus.rows:
+            raise UserError(
+                f"study.rows asks for rows up to {span[1]:,}, but {first.paths[0]} has {self.corpus.rows:,}."
+            )
 
-        self._first_rows: dict[str, int] = {}
-        self.rows = self.complete_rows = 0
-        for name, files in self.corpora.items():
-            complete = Counter(all(pair) for pair in files.rows())
-            if not complete[True]:
-                raise UserError(f"{files.paths[0]} has no line with text in both languages of {direction}.")
-            self._first_rows[name] = self.rows
-            self.rows, self.complete_rows = self.rows + complete.total(), self.complete_rows + complete[True]
-        self._plan = holdout_plan(self.rows, sources.config.holdout_rows, self.held_out)
-        self.evaluation |= {split: [] for split in self.held_out}
-        for number, pair in self._numbered(self.corpora) if self._plan else ():
-            if number in self._plan and all(pair):
-                self.evaluation[self._plan[number]].append(pair)
-        if not self.evaluation["dev"]:
-            raise UserError(f"{direction} has no dev pairs: add some, or more training text to hold them out from.")
-
-    def _numbered(self, corpora: Iterable[str]) -> Iterator[tuple[int, Pair]]:
-        for name in corpora:
-            yield from enumerate(self.corpora[name].rows(), start=self._first_rows[name])
+    def _rows(self, name: str) -> Iterator[Pair]:
+        rows = self.corpus.corpora[name].rows()
+        if not self.span:
+            return rows
+        # The shuffle depends on the row count alone, so it is the same for every direction of multi-way files.
+        wanted = np.zeros(self.corpus.rows, bool)
+        wanted[permuted(np.arange(*self.span), self.corpus.rows, (0,))] = True
+        return itertools.compress(rows, wanted)
 
     def training_pairs(self, dropped: Counter[str], corpus: str | None = None) -> Iterator[Pair]:
         """Those of one corpus, or of all. Counts the rows that it leaves out in `dropped`, by reason."""
-        held_out = {pair for split in self.held_out for pair in self.evaluation[split]}
-        for number, pair in self._numbered(self.corpora if corpus is None else [corpus]):
-            if not all(pair):
-                dropped["empty side"] += 1
-            elif number in self._plan:
-                dropped["held out"] += 1
-            elif pair in held_out:
-                dropped["repeats a held-out pair"] += 1
-            else:
-                yield pair
+        own = {pair for each in self.drawn.values() for pair in each.pairs()}
+        for name in self.corpus.corpora if corpus is None else [corpus]:
+            for pair in self._rows(name):
+                if reason := flaw(pair):
+                    dropped[reason] += 1
+                elif self._held_out and any(sentence_key(side) in self._held_out for side in pair):
+                    dropped["held out" if pair in own else "has a held-out sentence"] += 1
+                else:
+                    yield pair
 
 
-def read_texts(sources: Sources, directions: Sequence[Direction]) -> list[DirectionText]:
-    names = {name for direction in directions for name in sources.corpora(direction)}
-    if unknown := sorted(sources.weights.keys() - names):
-        hint = suggestion(unknown[0], names)
-        raise UserError(f"data.weights names {unknown[0]}, but the corpora are {', '.join(sorted(names))}.{hint}")
-    texts = [DirectionText(sources, direction) for direction in directions]
+@dataclass(frozen=True)
+class RunText:
+    sources: Sources
+    ancestry: Ancestry
+    held_out: HeldOut
+    directions: list[DirectionText]
+
+
+def read_text(
+    sources: Sources, directions: Sequence[Direction], ancestry: Ancestry, selection: Selection | None = None
+) -> RunText:
+    if selection is None:
+        # With a selection, the run is one of several, and a weight may be meant for another.
+        sources.check_weights(directions)
+        selection = Selection()
+    corpora = [DirectionCorpus(sources, direction) for direction in directions]
+    if shared := selection.held_out:
+        inherited = ancestry.protected(each for corpus in corpora for each in corpus.given.values())
+        held_out = HeldOut(shared.splits | inherited, shared.sets)
+    else:
+        held_out = choose_held_out(corpora, sources.config.holdout_rows, ancestry)
+    texts = [DirectionText(corpus, held_out, _entry(selection.spans, corpus.direction)) for corpus in corpora]
     for text in texts:
-        if len(text.corpora) > 1:
-            log.info("%s trains on %s", text.direction, ", ".join(text.corpora))
-        for split in text.held_out:
-            count = len(text.evaluation[split])
-            log.info("%s has no %s files: held out %d pairs as %s", text.direction, split, count, split)
-    return texts
+        if len(text.corpus.corpora) > 1:
+            log.info("%s trains on %s", text.direction, ", ".join(text.corpus.corpora))
+        for split, drawn in text.drawn.items():
+            log.info("%s has no %s files: held out %d pairs as %s", text.direction, split, len(drawn.sources), split)
+    return RunText(sources, ancestry, held_out, texts)

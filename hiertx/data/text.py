@@ -3,10 +3,11 @@
 import bz2
 import contextlib
 import gzip
+import itertools
 import lzma
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from hiertx.data.listing import File
@@ -14,6 +15,7 @@ from hiertx.errors import UserError
 
 Pair = tuple[str, str]
 
+BOM = "\ufeff"
 MAX_LINE_BYTES = 1_000_000
 _MOST_RETURNS_IN_A_LINE = 2
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -24,7 +26,13 @@ def clean(line: str) -> str:
     return " ".join(unicodedata.normalize("NFC", line).split())
 
 
-def decoded_lines(stream: IO[bytes], name: str) -> Iterator[str]:
+def clean_written(line: str) -> str:
+    """`clean`, for a line that may still have its file's BOM."""
+    return clean(line.removeprefix(BOM))
+
+
+def decoded_lines(stream: IO[bytes], name: str, keep_bom: bool = False) -> Iterator[str]:
+    bom = "" if keep_bom else BOM
     for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), start=1):
         if number == 1 and not raw.endswith(b"\n") and raw.count(b"\r") > _MOST_RETURNS_IN_A_LINE:
             raise UserError(f"{name}: its lines end with CR alone, as on old Macs. Save it with LF or CRLF endings.")
@@ -36,19 +44,24 @@ def decoded_lines(stream: IO[bytes], name: str) -> Iterator[str]:
             raise UserError(f"{name}, line {number}: a NUL byte, as in UTF-16 or a binary file. Save it as UTF-8 text.")
         try:
             # The utf-8-sig codec is written in Python, and takes several times as long.
-            yield raw.decode().removeprefix("\ufeff")
+            yield raw.decode().removeprefix(bom)
         except UnicodeDecodeError as error:
             raise UserError(f"{name}, line {number}: bytes that are not UTF-8. Save the file as UTF-8.") from error
 
 
-def raw_lines(path: File) -> Iterator[str]:
+def raw_lines(path: File, keep_bom: bool = False) -> Iterator[str]:
     decompress = DECOMPRESSORS.get(path.suffix.lower(), contextlib.nullcontext)
     try:
         with path.open("rb") as stored, decompress(stored) as stream:
-            yield from decoded_lines(stream, str(path))
+            yield from decoded_lines(stream, str(path), keep_bom)
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}.") from error
 
 
 def read_lines(path: File) -> Iterator[str]:
     return map(clean, raw_lines(path))
+
+
+def windows(pairs: Iterable[Pair], size: int) -> Iterator[list[Pair]]:
+    remaining = iter(pairs)
+    return iter(lambda: list(itertools.islice(remaining, size)), [])

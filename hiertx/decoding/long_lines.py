@@ -1,4 +1,4 @@
-"""Cuts a line that is longer than a row into parts, and joins the parts' translations."""
+"""Cuts a line that is longer than any that the model trained on into parts, and joins the parts' translations."""
 
 import math
 from collections.abc import Sequence
@@ -31,15 +31,15 @@ class Part(NamedTuple):
     starts_sentence: bool
 
 
-def cut(lines: Sequence[str], vocabulary: Vocabulary, room: int) -> list[list[Part]]:
-    """Each clean line as parts of at most `room` pieces. A line that fits is one part, and an empty line is none.
+def cut(lines: Sequence[str], vocabulary: Vocabulary, room: int, longest: int) -> list[list[Part]]:
+    """Each clean line as parts of at most `room` pieces. A line of up to `longest` is one, an empty line none.
 
     Each sentence of a longer line is apart even where two would fit, since a model that was trained on single sentences
     stops after one.
     """
     cut_lines = []
     for line, whole in zip(lines, vocabulary.encode(lines), strict=True):
-        encoded = [whole] if len(whole) <= room else vocabulary.encode(sentences(line))
+        encoded = [whole] if len(whole) <= min(room, longest) else vocabulary.encode(sentences(line))
         cut_lines.append([part for pieces in encoded for part in _between_words(pieces, vocabulary, room)])
     return cut_lines
 

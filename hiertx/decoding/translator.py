@@ -55,13 +55,14 @@ class Translation(NamedTuple):
 
 @dataclass(frozen=True)
 class Translator:
-    """`row_length` is the longest sentence that the model was trained on."""
+    """`row_length` bounds the model's sentences. `longest_sources` has each language's longest in training."""
 
     model: Transformer
     parameters: Parameters
     vocabulary: Vocabulary
     routes: Routes
     row_length: int
+    longest_sources: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     @property
     def mesh(self) -> Mesh:
@@ -87,12 +88,11 @@ class Translator:
         self, inputs: Mapping[Direction, Sequence[str]], options: SearchOptions
     ) -> dict[Direction, list[list[Translation]]]:
         """`options.beam` translations of each clean line, best first. A line with no text stays empty."""
-        room = max(1, self.row_length - 2)  # The tag and EOS take the rest.
-        parts = {each: long_lines.cut(lines, self.vocabulary.of(each), room) for each, lines in inputs.items()}
+        parts = {direction: self._parts(lines, direction) for direction, lines in inputs.items()}
         if cut_lines := sum(len(line) > 1 for lines in parts.values() for line in lines):
             log.info(
-                "%d line(s) exceed the %d tokens that the model was trained on; they are split at sentence ends, then "
-                "between words, and translated in parts", cut_lines, self.row_length,
+                "%d line(s) are longer than any that the model was trained on; they are split at sentence ends, or "
+                "between words beyond %d tokens, and translated in parts", cut_lines, self.row_length,
             )  # fmt: skip
         # Directions that run the same blocks differ only in their tags, so they share batches.
         sharing: dict[tuple[int, ...], list[Direction]] = {}
@@ -110,6 +110,11 @@ class Translator:
             for each in directions:
                 results[each] = [_joined(line, [next(found) for _ in line], options.beam) for line in parts[each]]
         return {direction: results[direction] for direction in inputs}
+
+    def _parts(self, lines: Sequence[str], direction: Direction) -> list[list[long_lines.Part]]:
+        longest = self.longest_sources.get(direction.source, self.row_length)
+        # The tag and EOS take two places.
+        return long_lines.cut(lines, self.vocabulary.of(direction), max(1, self.row_length - 2), longest - 2)
 
     def _search(
         self, sources: list[list[int]], direction: Direction, options: SearchOptions

@@ -1,7 +1,6 @@
 """Fetching and unpacking, so that the output folder gains whole files or none."""
 
 import contextlib
-import filecmp
 import logging
 import re
 import shutil
@@ -18,6 +17,7 @@ import pooch
 from rich import progress
 
 from hiertx.errors import RunError, UserError
+from hiertx.store.folders import adding_to
 from hiertx.terminal import STDERR
 
 log = logging.getLogger(__name__)
@@ -87,24 +87,13 @@ def tar_members(archive: Path, pattern: str) -> Iterator[tuple[re.Match[str], IO
 
 @contextlib.contextmanager
 def downloading(title: str, out: Path, sha256: str | None) -> Iterator[Download]:
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file. Name a folder in --out.")
     pooch.get_logger().setLevel(logging.WARNING)
-    # On the same disk as the result, so that moving is a rename.
-    beside = next(folder for folder in (out, *out.parents) if folder.exists())
-    with tempfile.TemporaryDirectory(dir=beside, prefix=".hiertx-download-") as scratch:
-        download = Download(Path(scratch), Path(scratch) / "staged", sha256)
-        download.staged.mkdir()
+    # Archives can be large, so they go to the disk that the result goes to.
+    with adding_to(out) as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
+        download = Download(Path(scratch), staged, sha256)
         try:
             yield download
         except UserError:
             raise
         except (OSError, EOFError, ValueError, KeyError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
             raise RunError(f"Could not fetch {title}: {error}. Check the connection, and try again.") from error
-        moves = {path: out / path.relative_to(download.staged) for path in download.staged.rglob("*") if path.is_file()}
-        for source, target in moves.items():
-            if target.exists() and not filecmp.cmp(source, target, shallow=False):
-                raise UserError(f"{target} exists and holds other text. Choose an empty folder for --out.")
-        for source, target in moves.items():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.replace(target)

@@ -16,8 +16,10 @@ Counts = Int[np.ndarray, "sentences 10"]
 Resampled = Float[np.ndarray, " resamples"]
 
 
-def sentence_counts(metric: BLEU, hypotheses: Sequence[str], references: Sequence[str]) -> Counts:
-    scores = (metric.corpus_score([ours], [[theirs]]) for ours, theirs in zip(hypotheses, references, strict=True))
+def sentence_counts(metric: BLEU, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> Counts:
+    """`references` has a list of lines for each reference, as for sacreBLEU."""
+    rows = zip(hypotheses, *references, strict=True)
+    scores = (metric.corpus_score([ours], [[line] for line in theirs]) for ours, *theirs in rows)
     return np.array([[each.sys_len, each.ref_len, *each.counts, *each.totals] for each in scores], np.int64)
 
 

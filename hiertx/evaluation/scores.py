@@ -1,24 +1,18 @@
 """BLEU, chrF, chrF++ and the off-target rate of each direction."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import BLEU
 
-from hiertx.data.text import Pair
+from hiertx.data.evaluation_set import EvaluationSet
+from hiertx.data.text import Pair, clean_written
 from hiertx.decoding.translator import SearchOptions, Translator
+from hiertx.evaluation.metrics import bleu_metric, metrics_for
 from hiertx.evaluation.off_target import LanguageGuesser
-from hiertx.languages import codes
 from hiertx.languages.codes import Direction
-
-# BLEU's default tokenizer splits at spaces, which these scripts do not put between words.
-_TOKENIZERS = {"Hans": "zh", "Hant": "zh"} | dict.fromkeys(["Jpan", "Thai", "Khmr", "Laoo", "Mymr", "Tibt"], "char")
-
-
-def bleu_metric(target: str) -> BLEU:
-    language = codes.lookup(target)
-    return BLEU(tokenize=_TOKENIZERS.get(language.script if language else "", "13a"), force=True)
 
 
 def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
@@ -27,35 +21,56 @@ def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def translated(
-    translator: Translator, sets: Mapping[Direction, Sequence[Pair]], options: SearchOptions
-) -> dict[Direction, list[str]]:
-    return translator.best({direction: [source for source, _ in pairs] for direction, pairs in sets.items()}, options)
-
-
 def greedy_bleu(translator: Translator, sets: Mapping[Direction, Sequence[Pair]]) -> dict[Direction, float]:
-    return {
-        direction: bleu_metric(direction.target).corpus_score(lines, [[target for _, target in sets[direction]]]).score
-        for direction, lines in translated(translator, sets, SearchOptions(beam=1)).items()
-    }
+    sources = {direction: [source for source, _ in pairs] for direction, pairs in sets.items()}
+    scores = {}
+    for direction, lines in translator.best(sources, SearchOptions(beam=1)).items():
+        references = [target for _, target in sets[direction]]
+        scores[direction] = bleu_metric(references).corpus_score(lines, [references]).score
+    return scores
 
 
 def score_outputs(
-    outputs: Mapping[Direction, Sequence[str]], sets: Mapping[Direction, Sequence[Pair]], guesser: LanguageGuesser
+    outputs: Mapping[Direction, Sequence[str]],
+    sets: Mapping[Direction, EvaluationSet],
+    guesser: LanguageGuesser,
+    spbleu: BLEU | None,
 ) -> dict[str, Any]:
-    directions: dict[str, dict[str, Any]] = {}
-    for direction, hypotheses in outputs.items():
-        references = [target for _, target in sets[direction]]
-        metrics = {"bleu": bleu_metric(direction.target), "chrf": CHRF(), "chrf++": CHRF(word_order=2)}
-        directions[str(direction)] = {
-            **{name: metric.corpus_score(hypotheses, [references]).score for name, metric in metrics.items()},
-            "off_target": guesser.off_target_rate(hypotheses, direction.target),
-            "reference_off_target": guesser.off_target_rate(references, direction.target),
-            "sentences": len(references),
-            "signatures": {name: str(metric.get_signature()) for name, metric in metrics.items()},
-        }
-    mean = {
-        name: float(np.mean([each[name] for each in directions.values()]))
-        for name in ("bleu", "chrf", "chrf++", "off_target")
+    directions = {
+        str(direction): _metric_scores(outputs[direction], lines, spbleu)
+        | _off_target_rates(outputs[direction], lines, guesser, direction.target)
+        for direction, lines in sets.items()
     }
+    averaged = ["bleu", "chrf", "chrf++", *(["spbleu"] if spbleu else []), "off_target"]
+    mean = {name: float(np.mean([each[name] for each in directions.values()])) for name in averaged}
     return {"directions": directions, "mean": mean}
+
+
+def _metric_scores(hypotheses: Sequence[str], lines: EvaluationSet, spbleu: BLEU | None) -> dict[str, Any]:
+    """On the text as written. Where cleaning it or leaving out blank rows would change a score, that stands beside."""
+    metrics = metrics_for(lines.references[0], spbleu)
+    scores: dict[str, Any] = {
+        name: metric.corpus_score(hypotheses, lines.references).score for name, metric in metrics.items()
+    }
+    cleaned = list(map(clean_written, hypotheses)), lines.clean_references()
+    if cleaned != (hypotheses, lines.references):
+        normalised = {name: metric.corpus_score(*cleaned).score for name, metric in metrics.items()}
+        if normalised != scores:
+            scores |= {f"{name}_normalised": score for name, score in normalised.items()}
+    complete = [all(row) for row in lines.rows()]
+    if not all(complete):
+        outputs, *references = (list(itertools.compress(each, complete)) for each in (hypotheses, *lines.references))
+        scores["blank_rows"] = complete.count(False)
+        scores["bleu_without_blank_rows"] = metrics["bleu"].corpus_score(outputs, references).score
+    signatures = {name: str(metric.get_signature()) for name, metric in metrics.items()}
+    return scores | {"sentences": len(hypotheses), "signatures": signatures}
+
+
+def _off_target_rates(
+    hypotheses: Sequence[str], lines: EvaluationSet, guesser: LanguageGuesser, target: str
+) -> dict[str, float]:
+    outputs = [clean_written(line) for line, row in zip(hypotheses, lines.rows(), strict=True) if all(row)]
+    return {
+        "off_target": guesser.off_target_rate(outputs, target),
+        "reference_off_target": guesser.off_target_rate([reference for _, reference in lines.pairs()], target),
+    }

@@ -89,6 +89,24 @@ def _side(config: ModelConfig, name: str, own_tree: str, languages: list[str]) -
     return Side(languages, table, newick.write(tree))
 
 
+def shape_notes(config: ModelConfig, routes: Routes) -> list[str]:
+    """Says where the tree's shape cannot matter, since no layer lies between the private one and the shared one."""
+    notes: list[str] = []
+    if config.sharing == "full":
+        return notes
+    for name, side in (("encoder", routes.encoder), ("decoder", routes.decoder)):
+        count, layers = len(side.languages), len(side.table)
+        asked = block_counts(config, name)
+        has_choice = any(1 < blocks < count for blocks in asked) if asked else layers > 2
+        if count > 2 and not has_choice:
+            notes.append(
+                f"With {layers} {name} layer(s), every tree gives the same routes: each layer is private to one "
+                f"language or shared by all. For the tree to matter, use model.{name}_layers=3 or more, or give a "
+                f"layer 2 to {count - 1} blocks in model.{name}_blocks."
+            )
+    return notes
+
+
 def read_tree(text_or_path: str) -> Tree:
     if text_or_path.lstrip().startswith(("(", "[")) or text_or_path.rstrip().endswith((";", ")")):
         return newick.parse(text_or_path)

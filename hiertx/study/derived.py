@@ -1,30 +1,38 @@
 """The source and target trees that a fully shared model's activations give."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from hiertx.analysis.analyze import Options, analyze_workdir, write_findings
+from hiertx.analysis.analyze import Options, analyze_workdir
+from hiertx.analysis.results import analysis_folder, save_findings
 from hiertx.analysis.sentences import find_pivot, multiway_sentences
+from hiertx.data.text import Pair
 from hiertx.errors import UserError
 from hiertx.languages import newick
+from hiertx.languages.codes import Direction
 from hiertx.languages.tree import Tree
-from hiertx.training.setup import corpus_sizes
 from hiertx.workdir import Workdir
 
 
-def check_derivable(workdir: Workdir, multiway: str | None) -> None:
+def check_derivable(
+    directions: Sequence[Direction], dev: Mapping[Direction, Sequence[Pair]], multiway: str | None
+) -> None:
     """Finds what the analysis would refuse before any time goes into training."""
-    directions = list(corpus_sizes(workdir))
     pivot = find_pivot(directions)
     around = [each for each in directions if pivot in each]
-    if max(sum(each[side] == pivot for each in around) for side in (0, 1)) < 2:
+    _check_enough(around, pivot)
+    text = multiway_sentences(lambda each: dev.get(each, ()), around, pivot, multiway, Options.sentences)
+    _check_enough([each for each in around if set(each) <= text.keys()], pivot)
+
+
+def _check_enough(directions: Sequence[Direction], pivot: str) -> None:
+    if max(sum(each[side] == pivot != each[1 - side] for each in directions) for side in (0, 1)) < 2:
         raise UserError(f"A derived tree needs two or more languages that are translated into, or out of, {pivot}.")
-    multiway_sentences(workdir, around, pivot, multiway, Options.sentences)
 
 
 def derive_trees(workdir: Workdir, multiway: str | None) -> dict[str, str]:
     """Writes the analysis into the workdir, and returns config keys."""
     findings = analyze_workdir(workdir, Options(), multiway)
-    write_findings(findings, workdir.root / "analysis")
+    save_findings(findings, analysis_folder(None, workdir))
     trees = {each.view.key: each.derived.tree for each in findings.views if each.derived}
     routes = workdir.routes()
     return {

@@ -62,6 +62,15 @@ class Run:
     def root(self) -> "Run":
         return self.parent.root if self.parent else self
 
+    @property
+    def lineage(self) -> list["Run"]:
+        """From the root to this run."""
+        return [*(self.parent.lineage if self.parent else ()), self]
+
+    @property
+    def multiway(self) -> str | None:
+        return self.derive_trees if isinstance(self.derive_trees, str) else None
+
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
         """All that decides the result. Leaving defaults out keeps it the same in releases that add keys."""
@@ -80,7 +89,7 @@ class Run:
         }
         return found | {key: value for key, value in extras.items() if value}
 
-    @property
+    @functools.cached_property
     def id(self) -> str:
         return hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()[:10]
 
@@ -94,7 +103,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Plan:
+    """`runs` are those of this job."""
+
     runs: list[Run]
+    all_runs: list[Run]
     split: str
     beam: int
     baselines: tuple[str, ...]
@@ -119,7 +131,7 @@ def make_plan(request: Request) -> Plan:
         unknown := [each for each in study["baselines"] if each not in names]
     ):
         raise UserError(f"study.baselines names {unknown[0]!r}, which is no system.{suggestion(unknown[0], names)}")
-    return Plan(runs, study["split"], study["beam"], tuple(study["baselines"]))
+    return Plan(runs, runs, study["split"], study["beam"], tuple(study["baselines"]))
 
 
 def _split_off_study(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -212,6 +224,13 @@ def _check_consistent(runs: Sequence[Run], rows: Mapping[str, Any]) -> None:
             if (cell := (run.model, run.system, run.config.seed, direction)) in seen:
                 raise UserError(f"Two systems of {run.model} are named {run.system!r}. Rename one.")
             seen.add(cell)
+    folders: dict[str, str] = {}
+    for run in runs:
+        if folders.setdefault(run.id, run.config.data.dir) != run.config.data.dir:
+            raise UserError(
+                f"The system {run.system!r} differs from another only in data.dir, which says where a corpus is and "
+                "not which it is. Compare corpora through data.extra_dirs, data.weights or data.files."
+            )
     if {run.model for run in runs} > {ALL_MODELS}:
         raise UserError(f"The results call the mean over all models {ALL_MODELS!r}. Give that model another label.")
     directions = list({cell[-1] for cell in seen})

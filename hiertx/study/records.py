@@ -3,44 +3,50 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 
 from hiertx.backend import matmul_dtype
 from hiertx.data.recipes import find_partners
-from hiertx.data.sources import Sources
 from hiertx.data.splits import DirectionText
 from hiertx.decoding.translator import SearchOptions
 from hiertx.evaluation import bootstrap
-from hiertx.evaluation.scores import bleu_metric
-from hiertx.languages.codes import Direction
+from hiertx.evaluation.metrics import bleu_metric
 from hiertx.model.blocks import count_parameters, parameter_shapes
 from hiertx.model.transformer import Transformer
-from hiertx.scoring import translate_split
+from hiertx.scoring import sets_to_score, translate_sets
+from hiertx.study.plan import Plan
 from hiertx.training.metrics import read_rows
 from hiertx.training.schedule import Progress
 from hiertx.training.setup import directions_of
 from hiertx.workdir import Workdir
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
+# Version 1 has no parent and no code, and another digest of the text.
+READABLE_VERSIONS = (1, 2)
 Record = dict[str, Any]
 
 
-def make_record(workdir: Workdir, progress: Progress, split: str, beam: int, parent: Record | None) -> Record:
+def make_record(
+    workdir: Workdir, progress: Progress, texts: Sequence[DirectionText], plan: Plan, parent: Record | None
+) -> Record:
     """Costs and curves include those of the run that this one started from."""
     config, routes, metrics = workdir.config(), workdir.routes(), read_rows(workdir)
-    outputs = translate_split(workdir, split, SearchOptions(beam))
+    outputs = translate_sets(workdir, sets_to_score(workdir, plan.split), plan.split, SearchOptions(plan.beam))
     scores = outputs.scores()["directions"]
     sizes = {each: workdir.corpus()["directions"][str(each)]["pairs"] for each in directions_of(workdir)}
     partners = find_partners(sizes, routes, config.data.partners)
     before = parent or {"steps": 0, "tokens": 0, "seconds": 0, "directions": {}}
     directions = {}
-    for direction, hypotheses in outputs.hypotheses.items():
-        name, (sources, references) = str(direction), zip(*outputs.sets[direction], strict=True)
-        counts = bootstrap.sentence_counts(bleu_metric(direction.target), hypotheses, references)
-        unseen = _unseen(workdir, direction, set(sources))
-        unseen_counts = counts[[source in unseen for source in sources]]
+    for (direction, lines), text in zip(outputs.sets.items(), texts, strict=True):
+        name, references = str(direction), [line for each in lines.references for line in each]
+        counts = bootstrap.sentence_counts(
+            bleu_metric(lines.references[0]), outputs.hypotheses[direction], lines.references
+        )
+        unseen = _unseen(text, set(lines.sources))
+        unseen_counts = counts[[source in unseen for source in lines.sources]]
         validations = [
             (before["steps"] + row["step"], row["dev"]["directions"][name]) for row in metrics if "dev" in row
         ]
@@ -71,7 +77,6 @@ def make_record(workdir: Workdir, progress: Progress, split: str, beam: int, par
     }
 
 
-def _unseen(workdir: Workdir, direction: Direction, sources: set[str]) -> set[str]:
+def _unseen(text: DirectionText, sources: set[str]) -> set[str]:
     """Only the direction's own training text counts, so that every system is scored on the same sentences."""
-    text = DirectionText(Sources(workdir.config().data), direction)
     return sources - {source for source, _ in text.training_pairs(Counter()) if source in sources}

@@ -1,6 +1,7 @@
 """Writes a study's tables as CSV, Markdown and LaTeX, its figures, and one page with them all."""
 
 import base64
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -12,16 +13,31 @@ from tabulate import tabulate
 from hiertx.analysis import plotting
 from hiertx.analysis.tables import Row, to_csv
 from hiertx.evaluation.bootstrap import RESAMPLES
+from hiertx.store.folders import ResultFolder
 from hiertx.study.comparison import cells_of, difference_rows, score_rows, system_rows
 from hiertx.study.figures import all_figures
 from hiertx.study.plan import Plan, Run
 from hiertx.study.records import Record
 
+log = logging.getLogger(__name__)
+
 _FORMATS = {"p": ".3f", "off_target": ".4f", "difference": "+.2f", "low": "+.2f", "high": "+.2f", "parameters": ","}
 
 
-def write_report(plan: Plan, finished: Sequence[tuple[Run, Record]], out: epath.Path) -> dict[str, list[Row]]:
+def results_folder(out: str | None, study: epath.Path) -> ResultFolder:
+    tables = [f"{name}.{kind}" for name in ("systems", "differences", "scores") for kind in ("csv", "md", "tex")]
+    return ResultFolder.named(out, study / "results", "study", ["report.html", *tables])
+
+
+def write_report(plan: Plan, finished: Sequence[tuple[Run, Record]], out: ResultFolder) -> dict[str, list[Row]]:
     """Returns the tables, with every value as text."""
+    if len({record.get("code") for _, record in finished}) > 1:
+        log.warning("These scores come from several versions of the code. The report names each run's.")
+    with out.writing({"split": plan.split, "beam": plan.beam}) as folder:
+        return _write(plan, finished, epath.Path(folder))
+
+
+def _write(plan: Plan, finished: Sequence[tuple[Run, Record]], out: epath.Path) -> dict[str, list[Row]]:
     cells = cells_of(finished)
     tables = {
         "systems": system_rows(cells),
@@ -32,7 +48,6 @@ def write_report(plan: Plan, finished: Sequence[tuple[Run, Record]], out: epath.
         name: [{key.replace("_", " "): _shown(key, value) for key, value in row.items()} for row in rows]
         for name, rows in tables.items()
     }
-    out.mkdir(parents=True, exist_ok=True)
     for name, rows in shown.items():
         escaped = [{key: _in_markdown(text) for key, text in row.items()} for row in rows]
         (out / f"{name}.csv").write_bytes(to_csv(tables[name]))

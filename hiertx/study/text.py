@@ -1,70 +1,95 @@
-"""A run's text: the rows that `study.rows` chooses, and a digest that ties saved scores to it."""
+"""A study's text. All its runs share one split, so they are scored on the same sentences and train on none."""
 
 import functools
-import hashlib
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 
-import numpy as np
 from etils import epath
 
 from hiertx.config import DataConfig
-from hiertx.data.corpus import ParallelFiles
-from hiertx.data.sampling import permuted
+from hiertx.data.ancestry import Ancestry
+from hiertx.data.direction_corpus import DirectionCorpus
+from hiertx.data.holdout import HeldOut, choose_held_out
 from hiertx.data.sources import Sources
-from hiertx.data.text import Pair
-from hiertx.errors import UserError
+from hiertx.data.splits import DirectionText, Selection
+from hiertx.languages import codes
 from hiertx.languages.codes import Direction
-from hiertx.study.plan import FOLDER_KEYS, Run
+from hiertx.store.ancestry import read_ancestry
+from hiertx.store.identity import digest
+from hiertx.study.plan import Run
+from hiertx.workdir import Workdir
 
 
-def _splits(data: DataConfig, direction: Direction) -> Iterator[tuple[str, ParallelFiles]]:
-    sources = Sources(data)
-    yield from (("train", files) for files in sources.training(direction).values())
-    yield from ((split, files) for split in ("dev", "test") if (files := sources.evaluation(split, direction)))
+def _files_of(run: Run) -> DataConfig:
+    """Only the keys that choose files."""
+    data = run.config.data
+    return DataConfig(data.dir, data.files, data.extra_dirs, data.dev_dir, data.test_dir, data.weights)
 
 
-def text_digest(data: DataConfig, direction: Direction) -> str:
-    """Of the clean pairs, so that the files' names and layout do not matter."""
-    return _digest(DataConfig(data.dir, data.extra_dirs, data.dev_dir, data.test_dir, data.weights), direction)
+class StudyText:
+    """`runs` are all the study's, whichever of them this job does."""
 
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._runs = runs
+        self._sources = functools.cache(Sources)
+        self._corpus = functools.cache(self._read)
+        self._parents = codes.distinct(run.config.train.init_from for run in runs if not run.parent)
 
-@functools.cache
-def _digest(data: DataConfig, direction: Direction) -> str:
-    digest = hashlib.sha256()
-    for split, files in _splits(data, direction):
-        digest.update(split.encode())
-        for source, target in files.rows():
-            digest.update(f"{source}\t{target}\n".encode())
-    return digest.hexdigest()[:16]
+    def _read(self, files: DataConfig, direction: Direction) -> DirectionCorpus:
+        return DirectionCorpus(self._sources(files), direction)
 
+    @functools.cached_property
+    def absent(self) -> str | None:
+        """A corpus or a parent model that is not on this machine, so that the text cannot be told."""
+        folders = codes.distinct(run.config.data.dir for run in self._runs if not run.config.data.files)
+        lost = [each or "data.dir" for each in folders if not (each and epath.Path(each).expanduser().exists())]
+        lost += [each for each in self._parents if each and not Workdir(each).is_prepared()]
+        return lost[0] if lost else None
 
-def chosen_rows(files: ParallelFiles, start: int, stop: int) -> Iterator[Pair]:
-    """Those at places `start` to `stop` of a shuffle that depends on the row count alone, as multi-way files need."""
-    count = sum(1 for _ in files.rows())
-    if stop > count:
-        raise UserError(f"study.rows asks for rows up to {stop:,}, but {files.paths[0]} has {count:,}.")
-    wanted = np.zeros(count, bool)
-    wanted[permuted(np.arange(start, stop), count, (0,))] = True
-    return itertools.compress(files.rows(), wanted)
+    @functools.cached_property
+    def ancestry(self) -> Ancestry:
+        """Of the models from outside the study that its runs start from."""
+        each = (read_ancestry(Workdir.open(parent)) for parent in self._parents if parent)
+        return functools.reduce(Ancestry.joined, each, Ancestry())
 
+    @functools.cached_property
+    def _held_out(self) -> dict[str, HeldOut]:
+        """For each `data.dir`. What is held out of one is not trained on in another either."""
+        self._check_weights()
+        by_folder: dict[str, dict[Direction, DirectionCorpus]] = {}
+        for run in self._runs:
+            corpora = by_folder.setdefault(run.config.data.dir, {})
+            for direction in run.directions:
+                corpus = self._corpus(_files_of(run), direction)
+                if len(corpus.missing) > len(corpora.setdefault(direction, corpus).missing):
+                    corpora[direction] = corpus
+        ancestry, sets = self.ancestry, {}
+        for folder, corpora in by_folder.items():
+            most_rows = next(run.config.data.holdout_rows for run in self._runs if run.config.data.dir == folder)
+            chosen = choose_held_out(list(corpora.values()), most_rows, ancestry)
+            ancestry, sets[folder] = ancestry.joined(Ancestry(held_out=chosen.splits)), chosen.sets
+        return {folder: HeldOut(ancestry.held_out, own) for folder, own in sets.items()}
 
-def write_subset(run: Run, out: epath.Path) -> dict[str, str]:
-    """Returns the config keys that read it."""
-    out.mkdir(parents=True, exist_ok=True)
-    for direction in run.directions:
-        splits = list(_splits(run.config.data, direction))
-        if len(dict(splits)) < len(splits):
-            raise UserError(f"study.rows needs one training corpus for each direction, but {direction} has several.")
-        for split, files in splits:
-            span = run.rows.get(direction) if split == "train" else None
-            _write(chosen_rows(files, *span) if span else files.rows(), out / f"{split}.{direction}", direction)
-    return {"data.dir": str(out)} | dict.fromkeys([*FOLDER_KEYS, "data.weights"], "")
+    def _check_weights(self) -> None:
+        directions: dict[DataConfig, dict[Direction, None]] = {}
+        for run in self._runs:
+            directions.setdefault(_files_of(run), {}).update(dict.fromkeys(run.directions))
+        for files, own in directions.items():
+            self._sources(files).check_weights(list(own))
 
+    def selection(self, run: Run) -> Selection:
+        return Selection(self._held_out[run.config.data.dir], run.rows)
 
-def _write(pairs: Iterable[Pair], prefix: epath.Path, direction: Direction) -> None:
-    paths = [prefix.with_name(f"{prefix.name}.{code}") for code in direction]
-    with paths[0].open("wb") as sources, paths[1].open("wb") as targets:
-        for source, target in pairs:
-            sources.write(f"{source}\n".encode())
-            targets.write(f"{target}\n".encode())
+    def directions(self, run: Run) -> list[DirectionText]:
+        held_out = self._held_out[run.config.data.dir]
+        return [
+            DirectionText(self._corpus(_files_of(run), each), held_out, run.rows.get(each)) for each in run.directions
+        ]
+
+    @functools.cached_property
+    def _split_digest(self) -> str:
+        return digest([list(each.splits.items()) for each in self._held_out.values()][:1])
+
+    def digest(self, run: Run) -> str:
+        """It covers the runs that this one starts from."""
+        corpora = [self._corpus(_files_of(run), each).digest for each in run.directions]
+        return digest([corpora, self._split_digest, run.parent and self.digest(run.parent)])

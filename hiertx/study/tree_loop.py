@@ -10,7 +10,9 @@ from hiertx.study.runner import Runner
 _SHARED_FIRST = 0.6
 
 
-def loop_study(request: Request, root: epath.Path, multiway: str | None, beam: int) -> tuple[Plan, Runner]:
+def loop_study(
+    request: Request, root: epath.Path, multiway: str | None, beam: int, keep_stale: bool
+) -> tuple[Plan, Runner]:
     """The branched model is the workdir itself, so that `translate` and the other commands open it."""
     config = request.config()
     train = config.train
@@ -33,4 +35,5 @@ def loop_study(request: Request, root: epath.Path, multiway: str | None, beam: i
     ]
     study = {"study.systems": systems, "study.baselines": ["full"], "study.beam": beam, "train.patience": 0}
     plan = make_plan(Request(config.flat() | study))
-    return plan, Runner(plan, root, {"shared": root / "shared", "full": root / "full", "derived tree": root})
+    folders = {"shared": root / "shared", "full": root / "full", "derived tree": root}
+    return plan, Runner(plan, root, folders, keep_stale)

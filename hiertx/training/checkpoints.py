@@ -143,7 +143,18 @@ class Checkpoints:
             with contextlib.suppress(_Replaced):
                 return self._parameters(shapes, step)
 
+    def weights_id(self, step: int | None = None) -> str:
+        """Tells the parameters that `parameters` would load from any others, without loading them."""
+        step, record = self._first_whole(self._preferred(step), lambda each: (each, self._record(each)))
+        return f"{step}:{record['checksums']['parameters']:08x}"
+
     def _parameters(self, shapes: Parameters, step: int | None) -> tuple[Parameters, int]:
+        return self._first_whole(
+            self._preferred(step), lambda each: (self._restore(each, parameters=shapes)["parameters"], each)
+        )
+
+    def _preferred(self, step: int | None) -> list[int]:
+        """The steps to try: the one asked for, or else the best and then the latest."""
         steps = self.steps()
         if not steps:
             raise UserError(
@@ -154,6 +165,4 @@ class Checkpoints:
         if step is None:
             best = self._first_whole(steps[::-1], self.progress).best_step
             steps.sort(key=lambda each: (each != best, -each))
-        return self._first_whole(
-            steps if step is None else [step], lambda each: (self._restore(each, parameters=shapes)["parameters"], each)
-        )
+        return steps if step is None else [step]

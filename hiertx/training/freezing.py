@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from hiertx.config import Config
 from hiertx.data.special_ids import table_rows
 from hiertx.data.vocabulary import Vocabulary
 from hiertx.errors import UserError
@@ -38,24 +37,24 @@ def joined(planned: Side, parent: Side) -> Side:
     return dataclasses.replace(planned, table=table)
 
 
-def freeze(
-    config: Config, planned: Routes, directions: Sequence[Direction], parent: Workdir
-) -> tuple[Config, Routes, Vocabulary, dict[str, Any]]:
-    """The config, routes and vocabulary to prepare with, and the entry for `corpus.json`."""
-    old, vocabulary, length = parent.routes(), parent.vocabulary(), parent.corpus()["row_length"]
+def frozen_routes(planned: Routes, old: Routes, directions: Sequence[Direction]) -> Routes:
     routes = Routes(joined(planned.encoder, old.encoder), joined(planned.decoder, old.decoder))
     for direction in directions:
         has_new_block = any(
             block >= count for block, count in zip(routes.path(direction), old.block_counts, strict=True)
         )
-        if not (has_new_block or vocabulary.lacks(direction)):
+        if not has_new_block and set(direction) <= set(old.languages):
             raise UserError(
                 f"With train.freeze, {direction} has nothing to train, since all its blocks and pieces are old. "
                 "Leave it out of data.directions: the model will still translate it."
             )
-    # The row length decides where a long line is split.
-    if config.data.max_length not in (0, length):
-        raise UserError(f"With train.freeze, data.max_length must stay {length}. Set it to that, or to 0.")
-    sizes = dict.fromkeys(old.languages, vocabulary.size) | dict(vocabulary.earlier_sizes)
-    entry = {"blocks": old.block_counts, "rows": table_rows(vocabulary.size), "vocabulary_sizes": sizes}
-    return config.updated({"data.max_length": length}), routes, Vocabulary(vocabulary.model, sizes), entry
+    return routes
+
+
+def frozen_entry(old: Routes, vocabulary: Vocabulary) -> dict[str, Any]:
+    """For `corpus.json`."""
+    return {
+        "blocks": old.block_counts,
+        "rows": table_rows(vocabulary.size),
+        "vocabulary_sizes": vocabulary.earlier_sizes,
+    }

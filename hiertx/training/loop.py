@@ -14,9 +14,11 @@ import numpy as np
 from hiertx.config import Request
 from hiertx.data.packing import Packed
 from hiertx.data.recipes import streams_of
+from hiertx.data.splits import Selection
 from hiertx.errors import RunError, Stopped
 from hiertx.evaluation.scores import evenly_spaced
 from hiertx.languages.codes import Direction
+from hiertx.languages.routing import Routes
 from hiertx.model import sharding
 from hiertx.model.blocks import count_parameters
 from hiertx.training import branching, hosts, lock, schedule
@@ -36,14 +38,15 @@ from hiertx.workdir import Workdir
 log = logging.getLogger(__name__)
 
 
-def train(workdir: Workdir, request: Request, once_prepared: Callable[[], None] = lambda: None) -> Progress:
+def train(
+    workdir: Workdir, request: Request, selection: Selection | None = None, routes: Routes | None = None
+) -> Progress:
     """Prepares the workdir if it is new, and trains from its latest checkpoint to the end."""
     with contextlib.ExitStack() as stack:
 
         def claim() -> None:
             stack.enter_context(lock.exclusive(workdir))
-            set_up(workdir, request)
-            once_prepared()
+            set_up(workdir, request, selection, routes)
 
         hosts.on_leader(claim)
         run = Run(workdir)

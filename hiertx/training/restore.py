@@ -28,7 +28,12 @@ def model_of(workdir: Workdir, mesh: Mesh) -> Transformer:
 
 def translator_of(workdir: Workdir, mesh: Mesh, parameters: Parameters) -> Translator:
     return Translator(
-        model_of(workdir, mesh), parameters, workdir.vocabulary(), workdir.routes(), workdir.corpus()["row_length"]
+        model=model_of(workdir, mesh),
+        parameters=parameters,
+        vocabulary=workdir.vocabulary(),
+        routes=workdir.routes(),
+        row_length=workdir.longest_row(),
+        longest_sources=workdir.longest_sources(),
     )
 
 

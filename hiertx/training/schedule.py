@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from hiertx.config import TrainConfig
 
 _MOST_WARMUP = 0.2
+# Under this, BLEU comes from a few chance matches.
+_CHANCE_BLEU = 1.0
 
 
 @dataclass
@@ -29,8 +31,8 @@ class Progress:
         return self.step + self.schedule_offset
 
     def record_validation(self, bleu: float, loss: float, patience: int) -> None:
-        """Loss breaks ties, since BLEU stays at zero for a while."""
-        if self.best_step is None or (bleu, -loss) > (self.best_bleu, -self.best_loss):
+        """Loss decides until BLEU rises above chance, and breaks ties after that."""
+        if self.best_step is None or _merit(bleu, loss) > _merit(self.best_bleu, self.best_loss):
             self.best_step, self.best_bleu, self.best_loss, self.validations_since_best = self.step, bleu, loss, 0
             return
         self.validations_since_best += 1
@@ -40,6 +42,10 @@ class Progress:
     def record_step(self, finite: bool) -> None:
         self.skipped_steps += not finite
         self.skipped_in_a_row = 0 if finite else self.skipped_in_a_row + 1
+
+
+def _merit(bleu: float, loss: float) -> tuple[float, float]:
+    return bleu if bleu >= _CHANCE_BLEU else 0.0, -loss
 
 
 def _cooldowns(config: TrainConfig, progress: Progress) -> list[tuple[int, int]]:

@@ -6,16 +6,16 @@ from typing import Any
 from hiertx.config import Config, Request
 from hiertx.data.fingerprint import check_unchanged
 from hiertx.data.prepare import prepare
-from hiertx.data.recipes import find_partners, named_partners
-from hiertx.data.vocabulary import Vocabulary
+from hiertx.data.recipes import find_partners
+from hiertx.data.sources import Sources
+from hiertx.data.splits import Selection, read_text
 from hiertx.errors import UserError
-from hiertx.languages import codes
 from hiertx.languages.codes import Direction
-from hiertx.languages.routing import build_routes
+from hiertx.languages.routing import Routes
 from hiertx.model.sharding import make_mesh
-from hiertx.training.checkpoints import Checkpoints
-from hiertx.training.freezing import freeze
-from hiertx.training.transfer import check_same_shape
+from hiertx.store.start import start_of
+from hiertx.training.freezing import frozen_entry
+from hiertx.training.outline import outline_of, parent_outline
 from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -38,20 +38,23 @@ def corpus_sizes(workdir: Workdir) -> dict[Direction, int]:
     return {Direction(*name.split("-")): size for name, size in sizes.items()}
 
 
-def set_up(workdir: Workdir, request: Request) -> None:
+def set_up(
+    workdir: Workdir, request: Request, selection: Selection | None = None, routes: Routes | None = None
+) -> None:
+    """`routes` replace those that the config gives."""
     if not workdir.is_prepared():
-        _create(workdir, request)
+        _create(workdir, request, selection, routes)
         return
     saved = workdir.config()
     manifest = workdir.read_json(workdir.manifest_file)
-    if manifest.get("inference_only"):
+    if workdir.is_inference_only():
         raise UserError(
             f"{workdir.root} holds a model for inference only, with no optimizer state or training text. To train it "
             "further, use a new workdir, with train.init_from set to this one."
         )
     config = resumed_config(saved, manifest["config_file_values"], request)
     make_mesh(config.mesh, config.model)
-    check_unchanged(config.data, workdir.corpus()["files"])
+    check_unchanged(config.data, directions_of(workdir), workdir.corpus()["files"], config.data.dir != saved.data.dir)
     if config != saved:
         workdir.write_config(config)
     if not request.file_values.items() <= manifest["config_file_values"].items():
@@ -76,43 +79,43 @@ def resumed_config(saved: Config, earlier_file_values: dict[str, Any], request: 
     return config
 
 
-def _create(workdir: Workdir, request: Request) -> None:
+def _create(workdir: Workdir, request: Request, selection: Selection | None, routes: Routes | None) -> None:
     config = request.config()
     if "data.temperature" in request.overrides and config.data.shares != "temperature":
         log.warning(
             "With data.shares=%s, data.temperature shapes only the vocabulary. For the batches too, "
             "set data.shares=temperature.", config.data.shares,
         )  # fmt: skip
-    make_mesh(config.mesh, config.model)
-    directions = codes.parse_directions(config.data.directions)
-    parent = Workdir.open(config.train.init_from) if config.train.init_from else None
-    sources, targets, known = [], [], []
-    if parent:
-        check_same_shape(config.model, parent.config().model)
-        if not Checkpoints(parent).steps():
-            raise UserError(f"train.init_from names {parent.root}, which has no checkpoint yet.")
-        # The parent's languages stay, so that a fine-tuned model still translates them all.
-        inherited = parent.routes()
-        sources, targets, known = inherited.encoder.languages, inherited.decoder.languages, inherited.languages
-        directions = [Direction(*(codes.match(code, known) or code for code in each)) for each in directions]
-    routes = build_routes(
-        config.model, sources + [each.source for each in directions], targets + [each.target for each in directions]
-    )
-    vocabulary, prepared_as, frozen = Vocabulary(parent.vocabulary().model) if parent else None, config, None
-    if config.train.freeze:
-        if parent is None:
-            raise UserError("train.freeze freezes the model in train.init_from. Set that too.")
-        prepared_as, routes, vocabulary, frozen = freeze(config, routes, directions, parent)
-    named_partners(config.data.partners, directions)
+    parent = parent_outline(config)
+    routes = routes or outline_of(config, parent).routes
+    workdir.check_claimable()
+    start = start_of(config)
+    text = read_text(Sources(config.data), start.directions, start.ancestry, selection)
+
     workdir.claim(request.file_values)
-    report, piece_counts = prepare(workdir, prepared_as, directions, routes.languages, vocabulary)
-    report["frozen"] = frozen
-    find_partners({each: report["directions"][str(each)]["pairs"] for each in directions}, routes, config.data.partners)
-    report["inherited_pairs"] = {str(each): size for each, size in corpus_sizes(parent).items()} if parent else {}
-    if parent:
-        for code, counts in zip(known, parent.piece_counts(), strict=True):
+    report, piece_counts = prepare(workdir, start.config, text, routes.languages, start.vocabulary)
+    sizes = {each: report["directions"][str(each)]["pairs"] for each in start.directions}
+    find_partners(sizes, routes, config.data.partners)
+    report |= {"frozen": None, "inherited_pairs": {}}
+    if parent and start.vocabulary:
+        earlier = Workdir(config.train.init_from)
+        report["frozen"] = frozen_entry(parent.routes, start.vocabulary) if config.train.freeze else None
+        report["inherited_pairs"] = {str(each): size for each, size in corpus_sizes(earlier).items()}
+        report["inherited_row_length"] = earlier.longest_row()
+        for code, counts in zip(parent.routes.languages, earlier.piece_counts(), strict=True):
             piece_counts[routes.languages.index(code), : len(counts)] += counts
+    report["longest_sources"] = _longest_sources(config, report["directions"])
     workdir.write_piece_counts(piece_counts)
     workdir.write_json(workdir.corpus_file, report)
     workdir.write_json(workdir.routes_file, routes.to_json())
     workdir.write_config(config)
+
+
+def _longest_sources(config: Config, reports: dict[str, Any]) -> dict[str, int]:
+    """They decide where a long line is cut, so a frozen language keeps its own."""
+    inherited = Workdir(config.train.init_from).longest_sources() if config.train.init_from else {}
+    longest = dict(inherited)
+    for name, report in reports.items():
+        source = name.partition("-")[0]
+        longest[source] = max(longest.get(source, 0), report["longest_source"])
+    return longest | inherited if config.train.freeze else longest

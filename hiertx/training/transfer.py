@@ -3,7 +3,6 @@
 That one mechanism fine-tunes a model, branches a shared model into a tree, and starts a new language from a relative.
 """
 
-import os
 from collections import Counter
 
 import jax
@@ -35,10 +34,9 @@ def nearest_relative(language: str, new: Side, parent: Side) -> str:
     if same := codes.match(language, parent.languages):
         return same
 
-    def closeness(other: str) -> tuple[int, int]:
+    def closeness(other: str) -> tuple[int, float]:
         blocks = np.equal(new.path(language), new.path(codes.match(other, new.languages) or other)).sum()
-        lineages = [known.lineage if (known := codes.lookup(code)) else () for code in (language, other)]
-        return int(blocks), len(os.path.commonprefix(lineages))
+        return int(blocks), codes.kinship(language, other)
 
     return max(parent.languages, key=closeness)
 

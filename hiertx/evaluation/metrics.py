@@ -1,0 +1,92 @@
+"""sacreBLEU's metrics, set up so that its command gives the same numbers."""
+
+import contextlib
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import regex
+import sentencepiece
+from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics.base import Metric
+
+from hiertx.errors import UserError
+
+SPBLEU_MODELS = ("flores200", "flores101")
+
+_LETTER = regex.compile(r"[\p{L}\p{M}]")
+_HAN = regex.compile(r"\p{Han}")
+# Line_Break=SA is Unicode's class for Thai, Lao, Khmer, Burmese and the Tai scripts.
+_WITHOUT_SPACES = regex.compile(
+    r"[\p{Line_Break=SA}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Yi}\p{Javanese}\p{Balinese}\p{Buginese}\p{Bopomofo}]"
+)
+# Names and loans in Latin letters take many more letters than the same words in Chinese.
+_DECIDING_SHARE = 0.2
+_LONGEST_MEAN_WORD = 25
+
+
+def tokenizer_for(references: Sequence[str]) -> str:
+    """BLEU's default tokenizer splits at spaces, so text without them needs another, whatever its language's code."""
+    text = " ".join(references)
+    letters, han, others = (len(pattern.findall(text)) for pattern in (_LETTER, _HAN, _WITHOUT_SPACES))
+    if han + others > _DECIDING_SHARE * letters:
+        return "char" if others > _DECIDING_SHARE * (han + others) else "zh"
+    return "char" if letters > _LONGEST_MEAN_WORD * len(text.split()) else "13a"
+
+
+def bleu_metric(references: Sequence[str], quiet: bool = True) -> BLEU:
+    """Unless it is `quiet`, sacreBLEU warns of output that looks tokenised."""
+    return BLEU(tokenize=tokenizer_for(references), force=quiet)
+
+
+def metrics_for(references: Sequence[str], spbleu: BLEU | None) -> dict[str, Metric]:
+    found = {"bleu": bleu_metric(references, quiet=False), "chrf": CHRF(), "chrf++": CHRF(word_order=2)}
+    return found | ({"spbleu": spbleu} if spbleu else {})
+
+
+def spbleu_metric(model: str) -> BLEU:
+    """`model` is one of sacreBLEU's own, which it downloads once, or a SentencePiece file."""
+    if model not in SPBLEU_MODELS:
+        return _with_local_model(Path(model).expanduser())
+    try:
+        return BLEU(tokenize=model, force=True)
+    # sacreBLEU exits on a TLS failure, and SentencePiece raises on what a broken download leaves.
+    except (OSError, RuntimeError, SystemExit) as error:
+        raise UserError(
+            f"spBLEU needs sacreBLEU's {model} model, which could not be downloaded or read ({error}). Without a "
+            "network, copy ~/.sacrebleu/models from a machine that has it, or name a copy in --spbleu=FILE."
+        ) from error
+
+
+def _with_local_model(path: Path) -> BLEU:
+    try:
+        content = path.read_bytes()
+        pieces = sentencepiece.SentencePieceProcessor()
+        pieces.LoadFromSerializedProto(content)
+    except (OSError, RuntimeError) as error:
+        raise UserError(
+            f"--spbleu is {' or '.join(SPBLEU_MODELS)}, or a SentencePiece model, but not {path}."
+        ) from error
+    metric = BLEU(tokenize="none", force=True)
+    metric.tokenizer = lambda line: " ".join(pieces.encode(line, out_type=str))
+    # Nothing says that a file is FLORES's model, so the signature names its content.
+    metric.tokenizer_signature = f"spm-{hashlib.sha256(content).hexdigest()[:8]}"
+    return metric
+
+
+@contextlib.contextmanager
+def warning_once() -> Iterator[None]:
+    """sacreBLEU would repeat its warnings for each direction and system."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in seen
+        seen.add(record.getMessage())
+        return new
+
+    logging.getLogger("sacrebleu").addFilter(is_new)
+    try:
+        yield
+    finally:
+        logging.getLogger("sacrebleu").removeFilter(is_new)

@@ -1,0 +1,40 @@
+"""What a run takes over from `train.init_from` before it reads any text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hiertx.config import Config
+from hiertx.data.ancestry import Ancestry
+from hiertx.data.vocabulary import Vocabulary
+from hiertx.languages import codes
+from hiertx.languages.codes import Direction
+from hiertx.store.ancestry import read_ancestry
+from hiertx.workdir import Workdir
+
+
+@dataclass(frozen=True)
+class Start:
+    """`config` is the one to prepare the text with."""
+
+    config: Config
+    directions: list[Direction]
+    vocabulary: Vocabulary | None
+    ancestry: Ancestry
+
+
+def spelled_as(known: Sequence[str], directions: Sequence[Direction]) -> list[Direction]:
+    index = codes.Index(known)
+    return [Direction(*(index.match(code) or code for code in direction)) for direction in directions]
+
+
+def start_of(config: Config) -> Start:
+    directions = codes.parse_directions(config.data.directions)
+    if not config.train.init_from:
+        return Start(config, directions, None, Ancestry())
+    parent = Workdir.open(config.train.init_from)
+    languages, vocabulary, frozen_sizes = parent.routes().languages, parent.vocabulary(), {}
+    if config.train.freeze:
+        frozen_sizes = dict.fromkeys(languages, vocabulary.size) | dict(vocabulary.earlier_sizes)
+        config = config.updated({"data.max_length": parent.corpus()["row_length"]})
+    kept = Vocabulary(vocabulary.model, frozen_sizes)
+    return Start(config, spelled_as(languages, directions), kept, read_ancestry(parent))
