@@ -1,6 +1,6 @@
 """Which recipe serves a small and a large related direction best: az-tr→de on MASSIVE, at the paper's size ratio.
 
-    hiertx study --config=recipes --config.data.dir=data/massive --workdir=docs/results/recipes
+    hiertx study --config=recipes --config.data.dir=data/massive --workdir=runs/recipes
 
 `recipes:confirm` repeats each family's best trial with three seeds, and `recipes:reverse` tries it on de→az-tr.
 docs/recipes.md has the results. The base is spelled out, so that saved scores outlive a change of default, and it is
