@@ -9,6 +9,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import hiertx
 from hiertx import backend
+from hiertx.analysis.analyze import Options, analyze_folder
 from hiertx.analysis.layer_scores import Measure, layer_scores, pairs_of
 from hiertx.similarity import chunks
 from hiertx.similarity.solvers import Solver, nuclear_norm, solver_for
@@ -76,6 +77,55 @@ def test_constants_nan_and_float64(either_backend):
     assert hiertx.svcca(constant, constant) == 1 and hiertx.svcca(constant, x) == 0
     assert np.isnan(hiertx.svcca(np.where(x > 2, np.nan, x), y))
     assert hiertx.svcca(x.astype(np.float64) + 1e9, y) == pytest.approx(definition(x, y), abs=1e-4)
+
+
+def whole_numbers():
+    """Every type in `WIDE` holds these exactly."""
+    return np.round(related(2) * 8).astype(np.int64)
+
+
+WIDE = {
+    "float64": lambda x: x + 1e12,
+    "big-endian float64": lambda x: (x + 1e12).astype(">f8"),
+    "long double": lambda x: x.astype(np.longdouble) + 1e12,
+    "above float32's range": lambda x: x * 1e200,
+    "below float32's range": lambda x: x * 1e-200,
+    "int32": lambda x: (x - 2**30).astype(np.int32),
+    "int64": lambda x: x + 2**62,
+    "int64 from end to end": lambda x: x * (2**63 // (int(np.abs(x).max()) + 1)),
+    "uint64": lambda x: (x + 1000).astype(np.uint64) + np.uint64(2**63),
+}
+
+
+@pytest.mark.parametrize("kind", WIDE)
+def test_types_wider_than_float32_keep_their_signal_at_every_entry_point(kind, tmp_path):
+    expected = pytest.approx(definition(*whole_numbers()), abs=1e-4)
+    stack = WIDE[kind](whole_numbers())
+    assert hiertx.svcca(*stack) == expected
+    for given in (stack, list(stack), tuple(stack), stack.tolist(), [list(view) for view in stack]):
+        assert hiertx.svcca_matrix(given)[0, 1] == expected
+    (tmp_path / "layer").mkdir()
+    for code, view in zip(("az", "tr"), stack, strict=True):
+        np.save(tmp_path / "layer" / f"{code}.npy", view)
+    assert analyze_folder(tmp_path, Options()).views[0].top.svcca[0, 1] == expected
+
+
+def test_each_language_in_a_list_may_have_its_own_type():
+    x, y = whole_numbers()
+    expected = pytest.approx(definition(x, y), abs=1e-4)
+    assert hiertx.svcca_matrix([x + 2**62, y + 1e12])[0, 1] == expected
+    assert hiertx.svcca_matrix([(x.astype(object) + 10**30).tolist(), y])[0, 1] == expected
+    assert jax.jit(lambda traced: hiertx.svcca_matrix([traced, y + 1e12]))(x + 2**30)[0, 1] == expected
+
+
+def test_float64_in_jax_keeps_its_signal_on_a_mesh_and_its_gradient():
+    views = whole_numbers()
+    mesh = jax.make_mesh((2,), ("a",), (AxisType.Explicit,))
+    with jax.enable_x64():
+        given = jax.device_put(views + 1e12, NamedSharding(mesh, PartitionSpec(None, "a")))
+        assert hiertx.svcca_matrix(given)[0, 1] == pytest.approx(definition(*views), abs=1e-4)
+        gradient = jax.grad(hiertx.svcca)(*(views + 1e12), rank=4)
+    np.testing.assert_allclose(gradient, jax.grad(hiertx.svcca)(*views.astype(np.float32), rank=4), atol=1e-7)
 
 
 def test_it_works_under_jit_and_vmap_and_with_unequal_widths():
@@ -168,3 +218,6 @@ def test_wrong_shapes_and_shares_are_refused():
         hiertx.svcca(jnp.ones((5, 2)), jnp.ones((6, 2)))
     with pytest.raises(ValueError, match="not 99"):
         hiertx.svcca_matrix(jnp.ones((2, 5, 2)), variance=99)
+    for wrong in ([], [np.ones((5, 2)), np.ones((6, 2))], [np.ones(5)] * 2, np.ones(5), np.ones((2, 0, 2), int)):
+        with pytest.raises(ValueError, match="svcca_matrix needs"):
+            hiertx.svcca_matrix(wrong)

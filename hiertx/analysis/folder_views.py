@@ -12,6 +12,7 @@ from hiertx.analysis.sentences import chosen_languages
 from hiertx.analysis.views import Stack, View
 from hiertx.errors import UserError
 from hiertx.evaluation.scores import evenly_spaced
+from hiertx.similarity.precision import as_float32
 
 log = logging.getLogger(__name__)
 
@@ -72,5 +73,5 @@ def _stack(files: Sequence[Path], sentences: int) -> Stack:
         values = array[rows]
         if not np.isfinite(values).all():
             raise UserError(f"{path} holds NaN or infinity. Write it again, in float32.")
-        slot[:, : array.shape[1]] = values - values[0] if values.dtype == np.float64 else values
+        slot[:, : array.shape[1]] = as_float32(values)
     return stack

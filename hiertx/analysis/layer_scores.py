@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from hiertx.analysis.views import Stack
 from hiertx.similarity import matrices
+from hiertx.similarity.precision import as_float32
 
 Square = Float[np.ndarray, "languages languages"]
 
@@ -41,7 +43,7 @@ class LayerScores:
 
 
 def layer_scores(stack: Stack, measure: Measure, cross_checks: bool = False) -> LayerScores:
-    activations = matrices.as_float32(stack)
+    activations = jnp.asarray(as_float32(stack))
     spaces = matrices.subspaces(activations, measure.variance, measure.rank, measure.mesh)
     order = np.random.default_rng(0).permutation(stack.shape[1])
     return LayerScores(

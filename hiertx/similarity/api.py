@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from hiertx import backend
 from hiertx.errors import UserError
 from hiertx.similarity import matrices
 from hiertx.similarity.measures import mean_correlation
+from hiertx.similarity.precision import as_float32
 from hiertx.similarity.solvers import EXACT, Solver
 from hiertx.similarity.subspace import subspace, whitening_solver
 
@@ -34,7 +36,7 @@ def svcca(
     # The two views are whitened at once, which a CPU may only do with looped SVDs.
     solver = Solver.LOOPED_SVD if backend.is_cpu() else Solver.MATMULS
     solvers = (whitening_solver(solver, width, variance, rank), solver)
-    score, ranks = _svcca(matrices.as_float32(x), matrices.as_float32(y), variance, rank, *solvers)
+    score, ranks = _svcca(as_float32(x), as_float32(y), variance, rank, *solvers)
     _warn_if_few(np.shape(x)[0], ranks, rank or width)
     return score
 
@@ -54,13 +56,14 @@ def _svcca(
 
 
 def svcca_matrix(
-    acts: Float[ArrayLike, "languages n d"], variance: float = 0.99, *, rank: int | None = None
+    acts: Float[ArrayLike, "languages n d"] | Sequence[Float[ArrayLike, "n d"]],
+    variance: float = 0.99,
+    *,
+    rank: int | None = None,
 ) -> Float[Array, "languages languages"]:
     """`svcca` for all pairs of languages. If `acts` lies on a mesh, its devices share the work."""
     matrices.check_measure(variance, rank)
-    activations = matrices.as_float32(jnp.stack(acts) if isinstance(acts, list | tuple) else acts)
-    if activations.ndim != 3 or 0 in activations.shape:
-        raise UserError(f"svcca_matrix needs [languages, n, d]; got {activations.shape}.")
+    activations = _stacked(acts)
 
     def scores(activations: matrices.Activations, mesh: AbstractMesh | None) -> matrices.Matrix:
         spaces = matrices.subspaces(activations, variance, rank, mesh)
@@ -77,6 +80,23 @@ def svcca_matrix(
             lambda array: scores(array, jax.sharding.get_abstract_mesh()), out_sharding=PartitionSpec()
         )
         return automatic(activations)
+
+
+def _stacked(acts: Float[ArrayLike, "languages n d"] | Sequence[Float[ArrayLike, "n d"]]) -> matrices.Activations:
+    if not isinstance(acts, Sequence):
+        _check_stack(np.shape(acts))
+        return jnp.asarray(as_float32(acts))
+    shapes = list(dict.fromkeys(np.shape(language) for language in acts))
+    if len(shapes) != 1:
+        raise UserError(f"svcca_matrix needs one shape [n, d] for all languages; got {shapes}.")
+    _check_stack((len(acts), *shapes[0]))
+    # One at a time, because stacking first would round all languages to one type.
+    return jnp.stack([as_float32(language) for language in acts])
+
+
+def _check_stack(shape: tuple[int, ...]) -> None:
+    if len(shape) != 3 or 0 in shape:
+        raise UserError(f"svcca_matrix needs [languages, n, d]; got {shape}.")
 
 
 def _warn_if_few(samples: int, ranks: Int[Array, " views"], most: int) -> None:

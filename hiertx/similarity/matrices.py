@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from hiertx.errors import UserError
@@ -37,15 +36,6 @@ def too_few_samples(samples: int, rank: int) -> str | None:
         f"{samples} sentences are too few for a kept rank of {rank}: even unrelated data will score high. "
         f"Use {SAMPLES_PER_DIRECTION * rank} or more, or keep a rank of {max(1, samples // SAMPLES_PER_DIRECTION)}."
     )
-
-
-def as_float32(x: ArrayLike) -> Float[Array, "*languages n d"]:
-    if not isinstance(x, jax.Array):
-        x = np.asarray(x)
-        if x.dtype == np.float64:
-            # Rounding first would lose a small signal on a large offset.
-            x = x - x[..., :1, :]
-    return jnp.asarray(x, jnp.float32)
 
 
 @functools.partial(jax.jit, static_argnames=("rank", "mesh", "solver"))
