@@ -40,6 +40,6 @@ def _above_minimum(x: Integer[AnyArray, "*languages n d"]) -> Integer[AnyArray, 
 def _near_one(x: Float[AnyArray, "*languages n d"]) -> Float[AnyArray, "*languages n d"]:
     """Scales each language into float32's range, by a power of two so that no digit changes."""
     numpy: Any = jnp if isinstance(x, jax.Array) else np
-    largest = abs(x).max(axis=(-2, -1), keepdims=True)
+    largest = numpy.abs(x).max(axis=(-2, -1), keepdims=True)
     _, exponent = numpy.frexp(largest)
     return x / numpy.ldexp(numpy.ones_like(largest), exponent - 1)
