@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.spatial.distance import squareform
 
 from hiertx.analysis.layer_scores import Square, pairs_of
 from hiertx.analysis.views import UNKNOWN
@@ -48,16 +49,23 @@ def effect(similarity: Square, groups: Sequence[str], control: Sequence[str] | N
 
     scores = residual(pairs_of(similarity[np.ix_(known, known)]))
 
-    def correlation(labels: Int[np.ndarray, " languages"]) -> float:
-        together = residual(labels[first] == labels[second])
-        return float(scores @ together / max(np.linalg.norm(scores) * np.linalg.norm(together), 1e-30))
-
-    if scores.std() < _FLAT or residual(labels[first] == labels[second]).std() < _FLAT:
+    together = labels[first] == labels[second]
+    if scores.std() < _FLAT or residual(together).std() < _FLAT:
         return None
+    # Permuting within strata changes neither norm, and `scores` has mean zero within and between strata. So a
+    # correlation is only a sum over the pairs that are together, which are far fewer than all pairs.
+    shares = squareform(scores / (np.linalg.norm(scores) * np.linalg.norm(residual(together))))
+    first_together, second_together = first[together], second[together]
+
+    def correlation(holder: Int[np.ndarray, " languages"]) -> float:
+        """With the label of each language i given to language `holder[i]`."""
+        return float(shares[holder[first_together], holder[second_together]].sum())
+
     rng = np.random.default_rng(0)
-    observed, as_high = correlation(labels), 0
-    shuffled = labels.copy()
+    holder = np.arange(len(labels))
+    observed, as_high = correlation(holder), 0
+    by_stratum = np.argsort(strata, kind="stable")
     for _ in range(PERMUTATIONS):
-        shuffled[np.argsort(strata, kind="stable")] = labels[np.lexsort((rng.random(len(labels)), strata))]
-        as_high += correlation(shuffled) >= observed - 1e-12
+        holder[np.lexsort((rng.random(len(labels)), strata))] = by_stratum
+        as_high += correlation(holder) >= observed - 1e-12
     return Effect(observed, (as_high + 1) / (PERMUTATIONS + 1))
