@@ -11,13 +11,13 @@ from etils import epath
 
 from hiertx.analysis import plotting
 from hiertx.analysis.figures import all_figures
-from hiertx.analysis.findings import Findings, measure_views, sample_warnings
+from hiertx.analysis.findings import Findings, measure_views, sample_warnings, tree_warnings
 from hiertx.analysis.folder_views import folder_view
 from hiertx.analysis.layer_scores import Measure
 from hiertx.analysis.model_views import model_views
 from hiertx.analysis.report import render_report
 from hiertx.analysis.sentences import chosen_languages, find_pivot, multiway_sentences
-from hiertx.analysis.tables import all_tables, to_csv
+from hiertx.analysis.tables import summary_tables, to_csv, write_pairs
 from hiertx.languages import codes, newick
 from hiertx.training.restore import inference_mesh, restore, untrained
 from hiertx.training.setup import corpus_sizes
@@ -43,7 +43,7 @@ class Options:
 def analyze_folder(folder: Path, options: Options) -> Findings:
     view = folder_view(folder, options.languages, options.layer, options.sentences)
     views = measure_views([view], options.measure, options.subsamples)
-    return Findings(view.title, options.measure, views, [], sample_warnings(views))
+    return Findings(view.title, options.measure, views, [], sample_warnings(views) + tree_warnings(views))
 
 
 def analyze_workdir(
@@ -69,6 +69,7 @@ def analyze_workdir(
         for each in translators
     )
     warnings = [TREE_MODEL_WARNING] * (max(translator.routes.block_counts) > 1) + sample_warnings(views)
+    warnings += tree_warnings(views)
     return Findings(f"{workdir.root.name}, step {step}", measure, views, baseline[0] if baseline else [], warnings)
 
 
@@ -78,7 +79,8 @@ def write_findings(findings: Findings, out: epath.Path) -> epath.Path:
         log.warning("%s", warning)
     log.info("Writing tables, figures and the report")
     out.mkdir(parents=True, exist_ok=True)
-    tables = all_tables(findings)
+    write_pairs(findings, out / "pairs.csv")
+    tables = summary_tables(findings)
     for name, rows in tables.items():
         (out / f"{name}.csv").write_bytes(to_csv(rows))
     (out / "scores.npz").write_bytes(_arrays(findings))

@@ -1,6 +1,5 @@
 """The figures of `analyze`, sized for a paper."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,14 +11,24 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from hiertx.analysis.clustering import FEWEST_FOR_A_MAP, Points, leaf_order, spectral_maps
 from hiertx.analysis.findings import Findings, Measured
 from hiertx.analysis.layer_scores import LayerScores, pairs_of
-from hiertx.analysis.plotting import palette, short_layer
+from hiertx.analysis.plotting import (
+    LONGEST_SIDE,
+    MOST_NAMED,
+    OTHER_GROUPS,
+    legend_groups,
+    name_size,
+    named_rows,
+    palette,
+    short_layer,
+)
 from hiertx.analysis.tables import Row
+from hiertx.analysis.tree_figure import tree_figure
 from hiertx.analysis.views import FACTORS
-from hiertx.languages.tree import Tree
 
 _WIDTH = 7.0
 _MAP_MARGIN = 0.14
 _MOST_LABELS_IN_A_PILE = 8
+_MOST_ON_A_ROOMY_MAP = 120
 
 
 def all_figures(findings: Findings, factor_rows: Sequence[Row]) -> dict[str, Figure]:
@@ -33,15 +42,15 @@ def all_figures(findings: Findings, factor_rows: Sequence[Row]) -> dict[str, Fig
                 figures[f"map_{view.key}_{colouring}"] = _map(measured, maps, colouring)
         if view.is_main:
             figures[f"heatmap_{view.key}"] = _heatmap(measured)
-            figures[f"tree_{view.key}"] = _trees(measured)
+            figures[f"tree_{view.key}"] = tree_figure(measured)
             if rows := [row for row in factor_rows if row["view"] == view.title]:
                 figures[f"factors_{view.key}"] = _factors(measured, rows)
     return figures
 
 
 def _caption(scores: LayerScores) -> str:
-    low, high = scores.ranks.min(), scores.ranks.max()
-    return f"kept rank {low if low == high else f'{low}–{high}'}, shuffled {pairs_of(scores.chance).mean():.2f}"
+    ranks = scores.rank_range(range(len(scores.ranks)))
+    return f"kept rank {ranks}, shuffled {pairs_of(scores.chance).mean():.2f}"
 
 
 def _map(measured: Measured, maps: Mapping[str, Points], colouring: str) -> Figure:
@@ -51,14 +60,16 @@ def _map(measured: Measured, maps: Mapping[str, Points], colouring: str) -> Figu
     ]
     figure = Figure(figsize=(_WIDTH if len(layers) > 1 else 4.8, 3.4))
     panels = figure.subplots(1, len(layers), squeeze=False)[0]
+    dot_size = 24 if len(view.labels) <= _MOST_ON_A_ROOMY_MAP else 6
     for axes, layer in zip(panels, layers, strict=True):
         points = maps[layer]
         if colouring == "size":
-            dots = axes.scatter(*points.T, c=view.corpus_sizes, norm=LogNorm(), s=24)
+            dots = axes.scatter(*points.T, c=view.corpus_sizes, norm=LogNorm(), s=dot_size)
         else:
-            groups = np.array(view.groups()[colouring])
-            for group, colour in palette(list(groups)).items():
-                axes.scatter(*points[groups == group].T, color=colour, label=group, s=24)
+            groups, colours = legend_groups(view.groups()[colouring])
+            for group, colour in colours.items():
+                depth = 0 if group == OTHER_GROUPS else 1
+                axes.scatter(*points[np.array(groups) == group].T, color=colour, label=group, s=dot_size, zorder=depth)
         axes.set(xticks=[], yticks=[], title=f"{view.title}, {layer}", xlabel=_caption(measured.layers[layer]))
         axes.margins(_MAP_MARGIN)
         _label_points(axes, points, view.labels)
@@ -74,7 +85,7 @@ def _map(measured: Measured, maps: Mapping[str, Points], colouring: str) -> Figu
 def _label_points(axes: Axes, points: Points, labels: Sequence[str]) -> None:
     """Puts each label at the nearest free spot, since related languages land almost on top of each other.
 
-    The points of a pile stay unlabelled.
+    The points of a pile stay unlabelled. On a crowded map, so does any point with no free spot right beside it.
     """
     span = np.maximum(np.ptp(points, axis=0), 1e-9)
     places = (points - points.min(0)) / span * 150  # roughly in typographic points
@@ -90,6 +101,9 @@ def _label_points(axes: Axes, points: Points, labels: Sequence[str]) -> None:
         clashes = (np.abs(place + offsets[:, None] - centres) < half + halves).all(-1).sum(-1)
         clashes += (np.abs(place + offsets - 75) + half > 75 + 150 * _MAP_MARGIN).any(-1)
         best = int(clashes.argmin())
+        free_and_near = clashes[best] == 0 and best < len(ring)
+        if len(points) > _MOST_ON_A_ROOMY_MAP and not free_and_near:
+            continue
         boxes.append((place + offsets[best], half))
         line = {"arrowstyle": "-", "color": "0.7", "lw": 0.4, "shrinkA": 0} if best >= len(ring) else None
         axes.annotate(
@@ -100,14 +114,18 @@ def _label_points(axes: Axes, points: Points, labels: Sequence[str]) -> None:
 
 def _heatmap(measured: Measured) -> Figure:
     order = leaf_order(measured.top.excess)
-    labels = [measured.view.labels[index] for index in order]
-    side = max(3.2, 0.13 * len(order) + 1.4)
-    figure = Figure(figsize=(side + 0.9, side))
+    named = named_rows(len(order))
+    labels = [measured.view.labels[order[row]] for row in named]
+    margins, colour_bar = 1.4, 0.9
+    side = min(max(3.2, 0.13 * len(named) + margins), LONGEST_SIDE - colour_bar)
+    figure = Figure(figsize=(side + colour_bar, side))
     axes = figure.subplots()
     image = axes.imshow(np.ma.masked_where(np.eye(len(order), dtype=bool), measured.top.svcca[np.ix_(order, order)]))
-    axes.set_xticks(range(len(order)), labels, rotation=90)
-    axes.set_yticks(range(len(order)), labels)
-    axes.set(title=f"{measured.view.title}, {measured.view.top_layer}", xlabel=_caption(measured.top))
+    size = name_size(len(named), side - margins)
+    axes.set_xticks(named, labels, rotation=90, fontsize=size)
+    axes.set_yticks(named, labels, fontsize=size)
+    sampling = f"; {len(order):,} languages, of which one in {named.step} is named" if named.step > 1 else ""
+    axes.set(title=f"{measured.view.title}, {measured.view.top_layer}", xlabel=_caption(measured.top) + sampling)
     figure.colorbar(image, label="SVCCA", shrink=0.8)
     return figure
 
@@ -121,9 +139,11 @@ def _distributions(findings: Findings) -> Figure:
     for axes, measured in zip(panels, shown, strict=True):
         layers = measured.layers
         places = np.arange(len(layers))
+        # As vectors, the outliers among so many pairs would swell the PDF.
+        outliers = {"markersize": 2, "rasterized": len(measured.view.labels) > MOST_NAMED}
         axes.boxplot(
             [pairs_of(scores.svcca) for scores in layers.values()], positions=places, widths=0.55, patch_artist=True,
-            boxprops={"facecolor": "#56B4E9"}, medianprops={"color": "black"}, flierprops={"markersize": 2},
+            boxprops={"facecolor": "#56B4E9"}, medianprops={"color": "black"}, flierprops=outliers,
         )  # fmt: skip
         chance = [pairs_of(scores.chance).mean() for scores in layers.values()]
         axes.plot(places, chance, "_", color="#D55E00", markersize=12, label="shuffled")
@@ -165,43 +185,3 @@ def _factors(measured: Measured, rows: Sequence[Row]) -> Figure:
     panels[0].set_ylabel("correlation with similarity\n(filled: p < 0.05)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", fontsize=7)
     return figure
-
-
-def _trees(measured: Measured) -> Figure:
-    view, derived = measured.view, measured.derived
-    assert derived is not None
-    families = dict(zip(view.labels, view.groups()["family"], strict=True))
-    colours = {label: palette(list(families.values()))[family] for label, family in families.items()}
-    # Each level needs room for a percentage, or for a clade's name.
-    widths = [max(_WIDTH / 2, 0.36 * derived.tree.height), max(_WIDTH / 2, 0.7 * (derived.linguistic or Tree()).height)]
-    figure = Figure(figsize=(sum(widths), 0.19 * len(view.labels) + 1.0))
-    left, right = figure.subplots(1, 2, width_ratios=widths)
-    _draw_tree(left, derived.tree, colours, {clade: f"{share:.0%}" for clade, share in derived.support.items()})
-    left.set_title(f"{view.title}, {view.top_layer}" + (" (clade support)" if derived.support else ""))
-    right.axis("off")
-    if derived.linguistic:
-        _draw_tree(right, derived.linguistic, colours, {})
-        right.set_title("Glottolog")
-    return figure
-
-
-def _draw_tree(axes: Axes, tree: Tree, colours: Mapping[str, str], notes: Mapping[frozenset[str], str]) -> None:
-    """A cladogram. Branch lengths would squeeze the clades together, so they are left to the Newick file."""
-    rows = {leaf: -index for index, leaf in enumerate(tree.leaves)}
-
-    def draw(node: Tree) -> tuple[float, float]:
-        x = -node.height
-        if not node.children:
-            axes.text(x + 0.05, rows[node.name], f" {node.name}", va="center", color=colours[node.name])
-            return x, rows[node.name]
-        ends = [draw(child) for child in node.children]
-        for child_x, child_y in ends:
-            axes.plot([child_x, x, x], [child_y, child_y, ends[0][1]], color="0.35", lw=0.8)
-        y = (ends[0][1] + ends[-1][1]) / 2
-        note = notes.get(frozenset(node.leaves), textwrap.fill(node.name, 11, break_long_words=False))
-        axes.annotate(note, (x, y), (-1, 1), textcoords="offset points", ha="right", va="bottom", fontsize=5.5)
-        return x, y
-
-    draw(tree)
-    axes.set(xlim=(-1.15 * tree.height, 0.2 * tree.height), ylim=(-len(rows), 1))
-    axes.axis("off")

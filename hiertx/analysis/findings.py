@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hiertx.analysis.clustering import DerivedTree, derive_tree
+from hiertx.analysis.clustering import MOST_LEVELS, DerivedTree, derive_tree
 from hiertx.analysis.layer_scores import LayerScores, Measure, layer_scores
 from hiertx.analysis.sentences import FEWEST_SENTENCES
 from hiertx.analysis.views import View
@@ -58,3 +58,12 @@ def sample_warnings(views: Sequence[Measured]) -> list[str]:
     worst = max(layers, key=lambda scores: scores.ranks.max() / scores.samples)
     message = too_few_samples(worst.samples, int(worst.ranks.max()))
     return [message] if message else []
+
+
+def tree_warnings(views: Sequence[Measured]) -> list[str]:
+    return [
+        f"The tree of {each.view.title} would be more than {MOST_LEVELS} levels deep, too deep to use as a model's "
+        f"tree. {each.derived.dissolved} clades with the shortest branches were dissolved into their parents."
+        for each in views
+        if each.derived and each.derived.dissolved
+    ]

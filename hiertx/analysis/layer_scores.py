@@ -1,6 +1,8 @@
 """One layer's similarity matrices, each score with its kept ranks and its shuffled baseline."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
@@ -36,10 +38,15 @@ class LayerScores:
     cka: Square | None = None
     pwcca: Square | None = None
 
-    @property
+    @cached_property
     def excess(self) -> Square:
         """0 at chance and 1 for identical views. Unlike the raw score, it does not favour languages of high rank."""
         return (self.svcca - self.chance) / np.maximum(1 - self.chance, 1e-3)
+
+    def rank_range(self, members: Sequence[int]) -> str:
+        ranks = self.ranks[list(members)]
+        low, high = ranks.min(), ranks.max()
+        return f"{low}" if low == high else f"{low}–{high}"
 
 
 def layer_scores(stack: Stack, measure: Measure, cross_checks: bool = False) -> LayerScores:

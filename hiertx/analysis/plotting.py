@@ -1,6 +1,7 @@
 """What all figures have in common: style, colours and files."""
 
 import io
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -14,8 +15,9 @@ from matplotlib.figure import Figure
 # Okabe and Ito's colours, which stay distinct under colour blindness, and then more for long legends.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _COLOURS += [to_hex(matplotlib.colormaps["tab20b"](index)) for start in (0, 2) for index in range(start, 20, 4)]
+_FONT_SIZE = 8
 _STYLE: Any = {
-    "font.size": 8,
+    "font.size": _FONT_SIZE,
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -26,6 +28,14 @@ _STYLE: Any = {
     "text.parse_math": False,  # A dollar sign in a label stays a dollar sign.
 }
 
+LONGEST_SIDE = 20.0  # inches, or 4,000 pixels
+# This many names fit along the longest side in 5-point type. With more languages, a figure is a smaller overview.
+MOST_NAMED = 240
+OVERVIEW_SIDE = 12.0
+_NAMED_IN_AN_OVERVIEW = 60
+_MOST_IN_A_LEGEND = 22
+OTHER_GROUPS = "other"
+
 
 def style() -> AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)
@@ -33,6 +43,27 @@ def style() -> AbstractContextManager[None]:
 
 def palette(groups: Sequence[str]) -> dict[str, str]:
     return {group: _COLOURS[index % len(_COLOURS)] for index, group in enumerate(sorted(set(groups)))}
+
+
+def legend_groups(groups: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Each entry's group, and each group's colour. If a legend cannot list them all, the small ones become one."""
+    sizes = Counter(groups)
+    if len(sizes) <= _MOST_IN_A_LEGEND:
+        return list(groups), palette(groups)
+    colours = palette([group for group, _ in sizes.most_common(len(_COLOURS))])
+    merged = [group if group in colours else OTHER_GROUPS for group in groups]
+    return merged, colours | {OTHER_GROUPS: "#b0b0b0"}
+
+
+def named_rows(count: int) -> range:
+    """The rows of a heatmap or tree that show their language's name."""
+    step = 1 if count <= MOST_NAMED else -(-count // _NAMED_IN_AN_OVERVIEW)
+    return range(0, count, step)
+
+
+def name_size(count: int, inches: float) -> float:
+    """The font size at which `count` names fit above one another."""
+    return min(_FONT_SIZE, 0.95 * 72 * inches / count)
 
 
 def short_layer(name: str) -> str:

@@ -1,12 +1,14 @@
 """Findings as rows. Every SVCCA score stands beside its shuffled baseline and kept rank."""
 
+import codecs
 import csv
 import io
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from etils import epath
 from jaxtyping import Float
 from scipy.stats import spearmanr
 
@@ -18,14 +20,25 @@ Row = dict[str, Any]
 NEIGHBOURS = 3
 
 
-def all_tables(findings: Findings) -> dict[str, list[Row]]:
-    makers = {"pairs": _pairs, "layers": _layers, "neighbours": _neighbours, "factors": _factors, "clades": _clades}
-    return {
-        name: [
-            {"model": model, "view": each.view.title} | row for model, each in findings.by_model() for row in make(each)
-        ]
-        for name, make in makers.items()
-    }
+def summary_tables(findings: Findings) -> dict[str, list[Row]]:
+    """Every table but that of the pairs."""
+    makers = {"layers": _layers, "neighbours": _neighbours, "factors": _factors, "clades": _clades}
+    return {name: list(_rows(findings, make)) for name, make in makers.items()}
+
+
+def write_pairs(findings: Findings, path: epath.Path) -> None:
+    """Row by row, because 1,000 languages make half a million pairs at each layer."""
+    views = [measured.view for measured in findings.views]
+    names = "".join(name for view in views for name in (view.title, *view.labels, *view.layers))
+    with path.open("wb") as file:
+        text = codecs.getwriter(_encoding(names))(file)
+        csv.writer(text).writerows(_lines(_rows(findings, _pairs)))
+
+
+def _rows(findings: Findings, make: Callable[[Measured], Iterator[Row]]) -> Iterator[Row]:
+    for model, measured in findings.by_model():
+        for row in make(measured):
+            yield {"model": model, "view": measured.view.title} | row
 
 
 def _pair(measured: Measured, layer: str, first: int, second: int) -> Row:
@@ -80,7 +93,8 @@ def _neighbours(measured: Measured) -> Iterator[Row]:
     view = measured.view
     for layer in dict.fromkeys([view.first_layer, view.top_layer]) if view.is_main else ():
         for first, row in enumerate(measured.layers[layer].excess):
-            others = [int(other) for other in np.argsort(-row, kind="stable") if other != first]
+            nearest = np.argsort(-row, kind="stable")[: NEIGHBOURS + 1]
+            others = [int(other) for other in nearest if other != first]
             for place, other in enumerate(others[:NEIGHBOURS], start=1):
                 yield _pair(measured, layer, first, other) | {"place": place}
 
@@ -117,11 +131,22 @@ def _clades(measured: Measured) -> Iterator[Row]:
 
 
 def to_csv(rows: Sequence[Row]) -> bytes:
-    """Text beyond ASCII gets a BOM, without which Excel misreads it."""
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerows([*map(list, rows[:1]), *([_cell(value) for value in row.values()] for row in rows)])
-    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
+    csv.writer(text).writerows(_lines(rows))
+    return text.getvalue().encode(_encoding(text.getvalue()))
+
+
+def _encoding(text: str) -> str:
+    """Text beyond ASCII gets a BOM, without which Excel misreads it."""
+    return "utf-8" if text.isascii() else "utf-8-sig"
+
+
+def _lines(rows: Iterable[Row]) -> Iterator[list[Any]]:
+    """The header, and then the cells of each row."""
+    for number, row in enumerate(rows):
+        if number == 0:
+            yield list(row)
+        yield [_cell(value) for value in row.values()]
 
 
 def _cell(value: Any) -> Any:
