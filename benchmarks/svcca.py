@@ -1,20 +1,27 @@
-"""Times `hiertx.svcca_matrix` against the NumPy recipe applied pair by pair, or measures its memory at full size.
+"""Times `hiertx.svcca_matrix` against the NumPy recipe applied pair by pair, or measures memory at full size.
 
 python benchmarks/svcca.py speed     # 40 languages, n=2,000, d=128
 python benchmarks/svcca.py memory    # 103 languages, n=3,000, d=1,024
+python benchmarks/svcca.py analyze   # the whole `hiertx analyze` command on 1,000 languages, n=200, d=8
 """
 
 import argparse
 import itertools
 import resource
+import string
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
 import hiertx
+from hiertx.languages import codes
 
 
 def languages(count: int, samples: int, width: int, decay: float) -> Float[np.ndarray, "languages n d"]:
@@ -63,9 +70,33 @@ def memory() -> None:
     print(f"{took:.0f} s; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB, input included")
 
 
+def write_families(layer: Path, count: int, samples: int, width: int) -> None:
+    """Varieties of real languages, so that the tests of family and script run too. A family shares a signal."""
+    rng = np.random.default_rng(0)
+    two_letters = map("".join, itertools.product(string.ascii_lowercase, repeat=2))
+    families = {code: language.family for code in two_letters if (language := codes.lookup(code))}
+    signals = {family: rng.standard_normal((samples, width)) for family in sorted(set(families.values()))}
+    layer.mkdir(parents=True)
+    for number, code in zip(range(count), itertools.cycle(families)):
+        values = signals[families[code]] + rng.standard_normal((samples, width))
+        np.save(layer / f"{code}_{number}.npy", values.astype(np.float32))
+
+
+def analyze() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        activations, out = Path(folder, "activations"), Path(folder, "out")
+        write_families(activations / "layer", 1000, 200, 8)
+        command = [sys.executable, "-m", "hiertx", "analyze", f"--activations={activations}", f"--out={out}"]
+        took = seconds(lambda: subprocess.run(command, check=True).returncode)
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        sizes = [f"{name} {(out / name).stat().st_size / 1e6:.0f} MB" for name in ("report.html", "pairs.csv")]
+    print(f"{took:.0f} s; peak {peak / 2**20:.1f} GiB; {', '.join(sizes)}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["speed", "memory"])
+    measures = {"speed": speed, "memory": memory, "analyze": analyze}
+    parser.add_argument("measure", choices=measures)
     measure = parser.parse_args().measure
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
-    {"speed": speed, "memory": memory}[measure]()
+    measures[measure]()
