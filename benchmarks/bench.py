@@ -14,7 +14,7 @@ from benchmarks.turns import Contender
 from hiertx.data.corpus import CorpusFolder
 from hiertx.data.text import Pair
 from hiertx.languages.codes import Direction
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 DIRECTION = Direction("en", "de")
 PEERS = Path(__file__).parent / "peers"

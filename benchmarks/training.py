@@ -7,9 +7,9 @@ from typing import Any
 
 from benchmarks.bench import DIRECTION, Bench
 from benchmarks.turns import in_turn, spread
-from hiertx.data.prepare import encode_pairs
+from hiertx.store.workdir import Workdir
 from hiertx.training.metrics import read_rows
-from hiertx.workdir import Workdir
+from hiertx.training.prepare import encode_pairs
 
 _LANGUAGE_COUNTS = (2, 10, 30, 100)
 

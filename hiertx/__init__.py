@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hiertx.inference.model import load
     from hiertx.similarity.api import svcca, svcca_matrix
-    from hiertx.trained import load
 
 __all__ = ["load", "svcca", "svcca_matrix"]
-_HOMES = {"load": "hiertx.trained", "svcca": "hiertx.similarity.api", "svcca_matrix": "hiertx.similarity.api"}
+_HOMES = {"load": "hiertx.inference.model", "svcca": "hiertx.similarity.api", "svcca_matrix": "hiertx.similarity.api"}
 
 
 def __getattr__(name: str) -> Any:

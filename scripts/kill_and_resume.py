@@ -22,10 +22,10 @@ import jax
 import numpy as np
 from etils import epath
 
-from hiertx.demo.corpus import write_corpus
-from hiertx.training.checkpoints import Checkpoints
+from hiertx.data.toy_corpus import write_corpus
+from hiertx.store.checkpoints import Checkpoints
+from hiertx.store.workdir import Workdir
 from hiertx.training.loop import Run
-from hiertx.workdir import Workdir
 
 SETTINGS = {
     "data.directions": "tr-en,az-en",

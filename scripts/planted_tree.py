@@ -5,7 +5,7 @@ sisters agree in 14 of its 16 places, cousins in 8 or 10, and the others in at m
 """
 
 # ruff: noqa: E402
-from hiertx.cli import allocator
+from hiertx import allocator
 
 allocator.keep_pages()
 
@@ -21,7 +21,7 @@ from hiertx.cli import runtime
 from hiertx.cli.loop import run_loop
 from hiertx.config import Request
 from hiertx.languages import newick
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 # ISO 639 keeps the codes qaa to qtz for private use. They are out of order here, so that no tie can favour this tree.
 PLANTED = newick.parse("(((qaa,qaf),(qac,qah)),((qab,qae),(qad,qag)));")

@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 
-from hiertx.cli import allocator
+from hiertx import allocator
 
 allocator.keep_pages()
 # Before JAX is imported. Subprocesses inherit these, and share one cache of compiled programs.
@@ -27,7 +27,7 @@ import filelock  # noqa: E402
 import support  # noqa: E402
 from etils import epath  # noqa: E402
 
-from hiertx.demo.corpus import write_corpus  # noqa: E402
+from hiertx.data.toy_corpus import write_corpus  # noqa: E402
 
 
 @pytest.fixture(scope="session")

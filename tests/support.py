@@ -19,8 +19,8 @@ import pytest
 
 from hiertx.cli.main import main
 from hiertx.config import Request
+from hiertx.store.workdir import Workdir
 from hiertx.training import loop
-from hiertx.workdir import Workdir
 
 ROOT = Path(__file__).parents[1]
 TINY = {

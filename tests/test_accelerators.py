@@ -12,7 +12,7 @@ from hiertx import backend
 from hiertx.config import MeshConfig
 from hiertx.data.packing import pack
 from hiertx.data.special_ids import EOS
-from hiertx.model.attention import KeyValues, attend
+from hiertx.model.kernels.attention import KeyValues, attend
 from hiertx.model.segments import segments
 from hiertx.model.sharding import make_mesh
 

@@ -9,9 +9,9 @@ from playwright.sync_api import sync_playwright
 from support import program, refusal, succeeds
 
 import hiertx
-from hiertx.analysis import robustness
 from hiertx.analysis.factors import effect
 from hiertx.languages import newick
+from hiertx.studies import robustness
 
 HOSTILE = "=<img src=x onerror=window.hacked=1><b>$x^$"
 PLANTED = {

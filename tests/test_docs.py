@@ -8,7 +8,7 @@ from support import ROOT
 
 from hiertx.cli.parser import build_parsers, parse
 from hiertx.config import Config, check_key
-from hiertx.study.plan import OPTIONS
+from hiertx.studies.plan import OPTIONS
 from hiertx.training.setup import CHANGEABLE_KEYS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,7 +31,7 @@ def test_links_resolve_and_commands_parse(page):
 
 
 def test_help_and_the_data_packages_do_not_import_jax():
-    modules = "hiertx.cli.main, hiertx.data.prepare, hiertx.languages.routing"
+    modules = "hiertx.cli.main, hiertx.training.prepare, hiertx.languages.routing"
     assert (
         subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('jax' in sys.modules)"]).returncode == 0
     )

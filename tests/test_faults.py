@@ -14,14 +14,14 @@ import support
 from support import ROOT, SHORT, assert_close, assert_identical, latest, metrics, refusal, spawn, succeeds, train_flags
 
 import hiertx
-from hiertx import workdir as workdir_module
 from hiertx.data.keys import keys_of, sentence_key
-from hiertx.demo.corpus import compose
+from hiertx.data.toy_corpus import compose
 from hiertx.errors import UserError
+from hiertx.store import lock
+from hiertx.store import workdir as workdir_module
 from hiertx.store.ancestry import read_ancestry
-from hiertx.training import lock
-from hiertx.training.checkpoints import Checkpoints
-from hiertx.workdir import Workdir
+from hiertx.store.checkpoints import Checkpoints
+from hiertx.store.workdir import Workdir
 
 ENDLESS = SHORT | {"train.steps": 100_000, "train.validate_every": 100_000}
 

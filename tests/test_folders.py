@@ -8,11 +8,11 @@ import pytest
 import support
 from support import contents, refusal, succeeds, write
 
-from hiertx import workdir as workdir_module
 from hiertx.errors import UserError
 from hiertx.store import folders
+from hiertx.store import workdir as workdir_module
 from hiertx.store.folders import NewFolder, ResultFolder
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 
 def save(path, files, made_from=None, is_default=False, **options):

@@ -9,7 +9,7 @@ from conftest import built_once
 from support import ROOT, TINY, config_file, contents, lines_of, refusal, succeeds, train_flags, write
 
 from hiertx.store import identity
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 
 def small_corpus(corpus, folder, languages=("tr", "az", "en"), **renamed):
@@ -67,7 +67,7 @@ def test_another_corpus_is_never_scored_from_the_old_ones_model(tmp_path, study,
 
 
 def test_other_code_is_refused_with_the_flag_that_keeps_its_scores(tmp_path, study, monkeypatch):
-    monkeypatch.setattr("hiertx.study.runner.code_digest", lambda: "edited")
+    monkeypatch.setattr("hiertx.studies.runner.code_digest", lambda: "edited")
     before = contents(tmp_path / "work[1]" / "scores")
     assert "by other code" in refusal(*study) and "--keep_stale" in refusal(*study)
     assert "Keeping 1 stale" in succeeds(*study, "--keep_stale", "--job=0/1").stderr
@@ -80,7 +80,7 @@ def test_the_code_that_counts_is_that_which_trains_and_scores(tmp_path):
         (copy / name).write_bytes(change((copy / name).read_bytes()))
         return identity.code_digest(copy)
 
-    optimizer, figures = "training/optimizer.py", "study/figures.py"
+    optimizer, figures = "training/optimizer.py", "reports/study_figures.py"
     assert digest_after_editing(optimizer, lambda code: code + b"x = 1\n") != identity.code_digest()
     assert digest_after_editing(optimizer, lambda code: code.replace(b"\n", b"\r\n")) == identity.code_digest()
     assert digest_after_editing(figures, lambda code: code + b"x = 1\n") == identity.code_digest()

@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import ROOT, program, spawn
 
-from hiertx.cli.config_files import read_request
+from hiertx.api.configs import read_request
 from hiertx.languages import codes
 
 AWKWARD = ["--workdir=it's a dir", '--config.model.tree=((az,tr),pl); $(touch hacked) `touch hacked` \\ "*" & \n']

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from hiertx.config import ModelConfig
 from hiertx.data.text import clean
 from hiertx.data.vocabulary import learn_vocabulary
-from hiertx.decoding import long_lines
-from hiertx.decoding.long_lines import Part
-from hiertx.decoding.translator import SearchOptions, Translation, Translator
+from hiertx.inference import long_lines
+from hiertx.inference.long_lines import Part
+from hiertx.inference.translation import SearchOptions, Translation, Translator
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
 

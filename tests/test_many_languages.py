@@ -12,18 +12,18 @@ from etils import epath
 from playwright.sync_api import sync_playwright
 from support import program
 
-from hiertx.analysis import plotting
 from hiertx.analysis.analyze import write_findings
 from hiertx.analysis.clustering import MOST_LEVELS, average_linkage, derive_tree
 from hiertx.analysis.factors import effect
 from hiertx.analysis.findings import Findings, Measured, tree_warnings
 from hiertx.analysis.layer_scores import LayerScores, Measure
-from hiertx.analysis.tree_figure import tree_figure
 from hiertx.analysis.views import View
 from hiertx.config import ModelConfig
 from hiertx.languages import newick
 from hiertx.languages.routing import build_routes
-from hiertx.study.derived import completed
+from hiertx.reports import plotting
+from hiertx.reports.tree_figure import tree_figure
+from hiertx.studies.derived import completed
 
 COUNT = 251
 

@@ -13,7 +13,7 @@ import support
 from support import ROOT, assert_close, lines_of, refusal, succeeds
 
 import hiertx
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 
 def weights(workdir, step=None):

@@ -8,12 +8,12 @@ from conftest import built_once
 from support import assert_identical, latest, lines_of, refusal, succeeds, train, train_flags
 
 import hiertx
-from hiertx.cleaning_rules import model_that_cleans
 from hiertx.config import ModelConfig
+from hiertx.interop.cleaning_rules import model_that_cleans
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
+from hiertx.store.workdir import Workdir
 from hiertx.training.freezing import joined
-from hiertx.workdir import Workdir
 
 SHAPE = {"model.width": 32, "model.encoder_layers": 2, "model.decoder_layers": 2, "train.freeze": True}
 

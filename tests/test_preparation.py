@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import TINY, lines_of
 
 from hiertx.config import Config, DataConfig, Request
-from hiertx.data import prepare, row_keys
+from hiertx.data import row_keys
 from hiertx.data.ancestry import Ancestry
 from hiertx.data.packing import pack
 from hiertx.data.sampling import Sampler, permuted, temperature_shares
@@ -20,8 +20,9 @@ from hiertx.data.splits import read_text
 from hiertx.data.vocabulary import learn_vocabulary
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
+from hiertx.store.workdir import Workdir
+from hiertx.training import prepare
 from hiertx.training.setup import set_up
-from hiertx.workdir import Workdir
 
 
 def prepared(folder, corpus, **settings):

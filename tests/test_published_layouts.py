@@ -21,7 +21,7 @@ from hiertx.data.recipes import streams_of
 from hiertx.data.sources import Sources
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 TR_DE = Direction("tr", "de")
 PAIRS = [("günaydın", "guten Morgen"), ("çay içer misin", "möchtest du Tee")]

@@ -13,12 +13,12 @@ from sacrebleu.tokenizers import tokenizer_spm
 from support import ROOT, lines_of, refusal, succeeds, write
 
 from hiertx.data.evaluation_set import EvaluationSet
-from hiertx.decoding.translator import Translator
-from hiertx.evaluation.metrics import tokenizer_for
-from hiertx.evaluation.sets import find_sets
+from hiertx.inference.metrics import tokenizer_for
+from hiertx.inference.sets import find_sets
+from hiertx.inference.translation import Translator
 from hiertx.languages.codes import Direction
+from hiertx.store.workdir import Workdir
 from hiertx.training.schedule import Progress
-from hiertx.workdir import Workdir
 
 GERMAN = ["der Junge geht heute zu dem großen Haus", "das Mädchen liest ein Buch über die Schule"]
 BENGALI = ["ছেলেটি আজ ব\u09dc বা\u09dcিতে যা\u09df এবং খেলে", "মে\u09dfেটি স্কুলে একটি বই প\u09dcে প্রতিদিন"]

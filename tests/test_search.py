@@ -7,9 +7,9 @@ import reference_model
 
 from hiertx.config import MeshConfig, ModelConfig
 from hiertx.data.special_ids import EOS
-from hiertx.decoding import scheduling
-from hiertx.decoding.batching import batches
-from hiertx.decoding.beam_search import Arrivals, _top_k, continue_search, empty_search
+from hiertx.inference import scheduling
+from hiertx.inference.batching import batches
+from hiertx.inference.beam_search import Arrivals, _top_k, continue_search, empty_search
 from hiertx.model.blocks import parameter_shapes
 from hiertx.model.sharding import make_mesh
 from hiertx.model.transformer import Transformer

@@ -6,14 +6,14 @@ import pytest
 from support import ROOT, succeeds
 
 from hiertx.analysis.tables import to_csv
-from hiertx.cli.config_files import read_request
+from hiertx.api.configs import read_request
 from hiertx.data.recipes import build_streams
 from hiertx.languages import newick
 from hiertx.languages.cuts import counted_table
 from hiertx.languages.routing import build_routes
-from hiertx.study.comparison import cells_of, difference_rows, score_rows, system_rows
-from hiertx.study.plan import make_plan
-from hiertx.study.runner import Runner
+from hiertx.studies.comparison import cells_of, difference_rows, score_rows, system_rows
+from hiertx.studies.plan import make_plan
+from hiertx.studies.runner import Runner
 
 RESULTS = ROOT / "docs" / "results"
 SCOPES = ("high-resource", "low-resource", "all")

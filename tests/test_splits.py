@@ -22,10 +22,10 @@ from hiertx.data.special_ids import EOS
 from hiertx.data.splits import read_text
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction, parse_directions
-from hiertx.study.plan import make_plan
-from hiertx.study.text import StudyText
+from hiertx.store.workdir import Workdir
+from hiertx.studies.plan import make_plan
+from hiertx.studies.text import StudyText
 from hiertx.training.setup import directions_of, set_up
-from hiertx.workdir import Workdir
 
 LANGUAGES = ("tr", "az", "de", "en")
 

@@ -11,18 +11,18 @@ from sacrebleu.significance import PairedTest
 from support import TINY, assert_identical, lines_of, refusal, succeeds, train_flags
 
 import hiertx
-from hiertx.analysis import plotting
 from hiertx.config import Request
-from hiertx.decoding.translator import SearchOptions
-from hiertx.demo.corpus import write_corpus
+from hiertx.data.toy_corpus import write_corpus
 from hiertx.errors import UserError
-from hiertx.evaluation import bootstrap
+from hiertx.inference import bootstrap
+from hiertx.inference.translation import SearchOptions
 from hiertx.languages import newick
-from hiertx.study.comparison import cells_of, difference_rows, system_rows
-from hiertx.study.figures import all_figures
-from hiertx.study.plan import make_plan, shard
+from hiertx.reports import plotting
+from hiertx.reports.study_figures import all_figures
+from hiertx.store.workdir import Workdir
+from hiertx.studies.comparison import cells_of, difference_rows, system_rows
+from hiertx.studies.plan import make_plan, shard
 from hiertx.training import loop
-from hiertx.workdir import Workdir
 
 ODD_NAME = "=tree | <b>50%_a</b>"
 SYSTEMS = [{"name": "bilingual", "bilingual": "az-en"}, {"name": ODD_NAME}]

@@ -8,11 +8,11 @@ import sacrebleu
 from support import assert_close, counting_compilations, latest, lines_of, refusal, succeeds
 
 import hiertx
-from hiertx.decoding.activations import token_activations
 from hiertx.errors import UserError
-from hiertx.evaluation.off_target import LanguageGuesser
+from hiertx.inference.activations import token_activations
+from hiertx.inference.off_target import LanguageGuesser
 from hiertx.languages.codes import Direction
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 
 @pytest.fixture(scope="module")

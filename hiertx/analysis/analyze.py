@@ -9,19 +9,19 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from hiertx.analysis import plotting
-from hiertx.analysis.figures import all_figures
 from hiertx.analysis.findings import Findings, measure_views, sample_warnings, tree_warnings
 from hiertx.analysis.folder_views import folder_view
 from hiertx.analysis.layer_scores import Measure
 from hiertx.analysis.model_views import model_views
-from hiertx.analysis.report import render_report
 from hiertx.analysis.sentences import chosen_languages, find_pivot, multiway_sentences
 from hiertx.analysis.tables import summary_tables, to_csv, write_pairs
+from hiertx.inference.loading import inference_mesh, restore, untrained
 from hiertx.languages import codes, newick
-from hiertx.training.restore import inference_mesh, restore, untrained
+from hiertx.reports import plotting
+from hiertx.reports.analysis_figures import all_figures
+from hiertx.reports.analysis_page import render_report
+from hiertx.store.workdir import Workdir
 from hiertx.training.setup import corpus_sizes
-from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
 

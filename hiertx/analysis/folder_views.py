@@ -11,7 +11,7 @@ import numpy as np
 from hiertx.analysis.sentences import chosen_languages
 from hiertx.analysis.views import Stack, View
 from hiertx.errors import UserError
-from hiertx.evaluation.scores import evenly_spaced
+from hiertx.inference.scores import evenly_spaced
 from hiertx.similarity.precision import as_float32
 
 log = logging.getLogger(__name__)

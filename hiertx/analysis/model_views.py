@@ -9,9 +9,9 @@ import numpy as np
 
 from hiertx.analysis.sentences import Multiway
 from hiertx.analysis.views import Stack, View
-from hiertx.decoding.activations import activation_names, sentence_activations, token_activations
-from hiertx.decoding.translator import Translator
 from hiertx.errors import UserError
+from hiertx.inference.activations import activation_names, sentence_activations, token_activations
+from hiertx.inference.translation import Translator
 from hiertx.languages.codes import Direction
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from hiertx.data.corpus import CorpusFolder
 from hiertx.data.parallel import aligned_rows
 from hiertx.data.text import Pair
 from hiertx.errors import UserError
-from hiertx.evaluation.scores import evenly_spaced
+from hiertx.inference.scores import evenly_spaced
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 

@@ -3,12 +3,12 @@ from pathlib import Path
 
 from hiertx.analysis.analyze import Options, analyze_folder, analyze_workdir
 from hiertx.analysis.layer_scores import Measure
-from hiertx.analysis.results import analysis_folder, save_findings
 from hiertx.cli import runtime
 from hiertx.config import MeshConfig
 from hiertx.errors import UserError
 from hiertx.model.sharding import make_mesh
-from hiertx.workdir import Workdir
+from hiertx.reports.analysis_folder import analysis_folder, save_findings
+from hiertx.store.workdir import Workdir
 
 
 def run(arguments: argparse.Namespace) -> None:

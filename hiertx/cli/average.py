@@ -2,8 +2,8 @@ import argparse
 
 from hiertx.cli import runtime
 from hiertx.store.folders import NewFolder
+from hiertx.store.workdir import Workdir
 from hiertx.training.copies import average
-from hiertx.workdir import Workdir
 
 
 def run(arguments: argparse.Namespace) -> None:

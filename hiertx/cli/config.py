@@ -1,7 +1,7 @@
 import argparse
 import sys
 
-from hiertx.cli.config_files import shipped_configs
+from hiertx.api.configs import shipped_configs
 from hiertx.errors import UserError, suggestion
 
 

@@ -3,15 +3,15 @@ import logging
 
 from etils import epath
 
+from hiertx.api.configs import read_request, shipped_configs
 from hiertx.cli import runtime
-from hiertx.cli.config_files import read_request, shipped_configs
 from hiertx.cli.loop import run_loop
-from hiertx.demo.corpus import write_corpus
+from hiertx.data.toy_corpus import write_corpus
+from hiertx.inference.model import load
 from hiertx.store.folders import adding_to
+from hiertx.store.workdir import Workdir
 from hiertx.terminal import print_table
-from hiertx.trained import load
 from hiertx.training.setup import directions_of
-from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from hiertx.download.corpora import download_corpus
+from hiertx.data.download.corpora import download_corpus
 
 _MOST_NAMES_SHOWN = 6
 

@@ -4,14 +4,14 @@ import logging
 from typing import Any
 
 from hiertx.cli import runtime
-from hiertx.decoding.translator import SearchOptions
-from hiertx.evaluation.metrics import spbleu_metric
-from hiertx.evaluation.systems import read_hypotheses
-from hiertx.scoring import sets_to_score, translate_sets
+from hiertx.inference.evaluation import sets_to_score, translate_sets
+from hiertx.inference.metrics import spbleu_metric
+from hiertx.inference.other_systems import read_hypotheses
+from hiertx.inference.translation import SearchOptions
 from hiertx.store.folders import ResultFolder
 from hiertx.store.identity import digest
+from hiertx.store.workdir import Workdir
 from hiertx.terminal import print_table
-from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
 

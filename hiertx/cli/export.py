@@ -2,12 +2,12 @@ import argparse
 import logging
 
 from hiertx.cli import runtime
-from hiertx.export import check_can_export, export
+from hiertx.inference.loading import inference_mesh, restore
+from hiertx.inference.model import known_direction
+from hiertx.interop.ctranslate2 import check_can_export, export
 from hiertx.store.folders import NewFolder
-from hiertx.trained import known_direction
-from hiertx.training.restore import inference_mesh, restore
+from hiertx.store.workdir import Workdir
 from hiertx.training.setup import corpus_sizes
-from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
 

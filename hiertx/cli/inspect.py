@@ -3,16 +3,16 @@ import json
 import logging
 from typing import Any
 
-from hiertx.cli.config_files import read_request
+from hiertx.api.configs import read_request
 from hiertx.config import Config
-from hiertx.data.inspection import inspect_corpus
 from hiertx.data.sources import locations
 from hiertx.data.unused import describe
 from hiertx.errors import UserError
 from hiertx.languages.codes import parse_directions
 from hiertx.store.folders import ResultFolder
+from hiertx.store.workdir import Workdir
 from hiertx.terminal import print_table
-from hiertx.workdir import Workdir
+from hiertx.training.inspection import inspect_corpus
 
 log = logging.getLogger(__name__)
 

@@ -1,15 +1,15 @@
 import argparse
 
+from hiertx.api.configs import read_request
 from hiertx.cli import runtime
-from hiertx.cli.config_files import read_request
 from hiertx.cli.study import print_comparison
 from hiertx.cli.tree import print_routes
 from hiertx.config import Request
-from hiertx.decoding.translator import SearchOptions
-from hiertx.study.comparison import ALL
-from hiertx.study.report import results_folder, write_report
-from hiertx.study.tree_loop import loop_study
-from hiertx.workdir import Workdir
+from hiertx.inference.translation import SearchOptions
+from hiertx.reports.study_page import results_folder, write_report
+from hiertx.store.workdir import Workdir
+from hiertx.studies.comparison import ALL
+from hiertx.studies.tree_loop import loop_study
 
 
 def run(arguments: argparse.Namespace) -> None:

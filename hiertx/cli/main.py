@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from hiertx.cli.allocator import keep_pages
+from hiertx.allocator import keep_pages
 from hiertx.cli.parser import parse
 from hiertx.errors import RunError, Stopped, UserError
 

@@ -4,12 +4,12 @@ import json
 
 from etils import epath
 
-from hiertx.analysis.robustness import Settings, Study
-from hiertx.analysis.robustness_results import RESULT_FILES, write_results
 from hiertx.cli import runtime
 from hiertx.languages.codes import parse_directions
+from hiertx.reports.robustness import RESULT_FILES, write_results
 from hiertx.store.folders import ResultFolder
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
+from hiertx.studies.robustness import Settings, Study
 
 
 def run(arguments: argparse.Namespace) -> None:

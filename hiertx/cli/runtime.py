@@ -6,7 +6,7 @@ import sys
 
 import jax
 
-from hiertx.workdir import cache_folder
+from hiertx.store.workdir import cache_folder
 
 
 def _unless_abandoned_transfer(failure: "sys.UnraisableHookArgs") -> None:

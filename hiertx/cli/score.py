@@ -5,7 +5,7 @@ import sys
 from hiertx.cli import runtime
 from hiertx.data.text import decoded_lines
 from hiertx.data.tsv import split_pairs
-from hiertx.trained import load
+from hiertx.inference.model import load
 
 _LINES_AT_A_TIME = 4096
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from etils import epath
 
 from hiertx.analysis.tables import Row
+from hiertx.api.configs import read_request
 from hiertx.cli import runtime
-from hiertx.cli.config_files import read_request
 from hiertx.errors import UserError
-from hiertx.study.plan import ALL_MODELS, OPTIONS, make_plan, shard
-from hiertx.study.report import results_folder, write_report
-from hiertx.study.runner import Runner
+from hiertx.reports.study_page import results_folder, write_report
+from hiertx.store.workdir import Workdir
+from hiertx.studies.plan import ALL_MODELS, OPTIONS, make_plan, shard
+from hiertx.studies.runner import Runner
 from hiertx.terminal import print_table
-from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
 

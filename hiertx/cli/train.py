@@ -1,14 +1,14 @@
 import argparse
 import logging
 
+from hiertx import hosts
+from hiertx.api.configs import read_request
 from hiertx.cli import runtime
-from hiertx.cli.config_files import read_request
 from hiertx.errors import UserError
+from hiertx.store.workdir import Workdir
 from hiertx.terminal import show_logs
-from hiertx.training import hosts
 from hiertx.training.dry_run import dry_run
 from hiertx.training.loop import train
-from hiertx.workdir import Workdir
 
 
 def run(arguments: argparse.Namespace) -> None:

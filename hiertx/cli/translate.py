@@ -4,8 +4,8 @@ import sys
 
 from hiertx.cli import runtime
 from hiertx.data.text import decoded_lines
-from hiertx.decoding.translator import SearchOptions
-from hiertx.trained import load
+from hiertx.inference.model import load
+from hiertx.inference.translation import SearchOptions
 
 _LINES_AT_A_TIME = 4096
 

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 from rich.tree import Tree as Drawing
 
-from hiertx.cli.config_files import read_request
+from hiertx.api.configs import read_request
 from hiertx.config import Config
 from hiertx.errors import UserError
 from hiertx.languages import codes, newick

@@ -14,9 +14,9 @@ from jaxtyping import Array, Float, Int
 
 from hiertx.backend import matmul_dtype
 from hiertx.config import ModelConfig
-from hiertx.model.attention import Heads, KeyValues, Mask, attend
 from hiertx.model.dropout import Dropout
-from hiertx.model.operations import Tokens, project, standardise
+from hiertx.model.kernels.attention import Heads, KeyValues, Mask, attend
+from hiertx.model.kernels.operations import Tokens, project, standardise
 from hiertx.model.sharding import constrain
 
 

@@ -14,7 +14,7 @@ from hiertx.backend import matmul_dtype
 from hiertx.data.special_ids import PAD
 from hiertx.model.blocks import Parameters, for_groups
 from hiertx.model.dropout import NO_DROPOUT, Dropout
-from hiertx.model.operations import Tokens, summed_over_tokens
+from hiertx.model.kernels.operations import Tokens, summed_over_tokens
 from hiertx.model.segments import Ids
 from hiertx.model.sharding import constrain
 from hiertx.model.transformer import Transformer, last, run

@@ -10,10 +10,10 @@ from jaxtyping import Array, Float, Int
 
 from hiertx.config import ModelConfig
 from hiertx.data.special_ids import table_rows
-from hiertx.model.attention import KeyValues, Mask
 from hiertx.model.dropout import NO_DROPOUT, Dropout
+from hiertx.model.kernels.attention import KeyValues, Mask
+from hiertx.model.kernels.operations import Tokens
 from hiertx.model.layers import DecoderLayer, EncoderLayer, LayerSpec, Norm
-from hiertx.model.operations import Tokens
 from hiertx.model.segments import Ids, decoder_inputs, segments
 from hiertx.model.sharding import constrain
 

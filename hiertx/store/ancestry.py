@@ -10,7 +10,7 @@ from hiertx.data.ancestry import Ancestry
 from hiertx.data.keys import KEY, KeyFile, collecting, keys_of
 from hiertx.data.special_ids import EOS
 from hiertx.languages.codes import Direction
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 _SPLITS = ("dev", "test")
 _ROWS_AT_A_TIME = 5000

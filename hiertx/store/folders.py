@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from hiertx.errors import UserError
-from hiertx.workdir import Workdir, is_bucket
+from hiertx.store.workdir import Workdir, is_bucket
 
 log = logging.getLogger(__name__)
 

@@ -12,15 +12,13 @@ from typing import Any
 from etils import epath
 
 from hiertx.errors import UserError
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 KEEP_FLAG = "--keep_stale"
 _MARKER = "study_run.json"
 # Every other file of the package counts, so that a new one cannot be forgotten.
 _SHOWS_BUT_DECIDES_NOTHING = (
-    "cli/", "configs/", "demo/", "download/", "export", "terminal.py",
-    "analysis/figures", "analysis/plotting.py", "analysis/report.py", "analysis/robustness_results.py",
-    "study/comparison.py", "study/figures.py", "study/report.py",
+    "api/", "cli/", "configs/", "interop/", "reports/", "data/download/", "studies/comparison.py", "terminal.py",
 )  # fmt: skip
 
 

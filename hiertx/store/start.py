@@ -9,7 +9,7 @@ from hiertx.data.vocabulary import Vocabulary
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.store.ancestry import read_ancestry
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 
 @dataclass(frozen=True)

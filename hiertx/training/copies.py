@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from hiertx.errors import UserError
+from hiertx.inference.loading import inference_mesh, restore
 from hiertx.model.blocks import Parameters
 from hiertx.store.ancestry import read_ancestry, write_ancestry
+from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.folders import NewFolder
-from hiertx.training.checkpoints import Checkpoints
-from hiertx.training.restore import inference_mesh, restore
+from hiertx.store.workdir import FORMAT_VERSION, Workdir
 from hiertx.training.schedule import Progress
-from hiertx.workdir import FORMAT_VERSION, Workdir
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,6 @@
 import jax
 
 from hiertx.config import Config, ModelConfig
-from hiertx.data.prepare import ROW_LENGTHS
 from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.routing import build_routes
@@ -11,6 +10,7 @@ from hiertx.model.blocks import count_parameters
 from hiertx.model.sharding import make_mesh
 from hiertx.model.transformer import Transformer
 from hiertx.training.batches import batch_shape
+from hiertx.training.prepare import ROW_LENGTHS
 from hiertx.training.step import compile_step, state_shapes
 
 

@@ -9,9 +9,9 @@ from hiertx.data.vocabulary import Vocabulary
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes, Side
+from hiertx.store.workdir import Workdir
 from hiertx.training.optimizer import Frozen
 from hiertx.training.transfer import nearest_relative
-from hiertx.workdir import Workdir
 
 
 def frozen_part(workdir: Workdir) -> Frozen | None:

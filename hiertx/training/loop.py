@@ -11,29 +11,31 @@ from typing import Any
 import jax
 import numpy as np
 
+from hiertx import hosts
 from hiertx.config import Request
 from hiertx.data.packing import Packed
 from hiertx.data.recipes import streams_of
 from hiertx.data.splits import Selection
 from hiertx.errors import RunError, Stopped
-from hiertx.evaluation.scores import evenly_spaced
+from hiertx.inference.loading import model_of, restore, translator_of
+from hiertx.inference.scores import evenly_spaced
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
 from hiertx.model import sharding
 from hiertx.model.blocks import count_parameters
-from hiertx.training import branching, hosts, lock, schedule
+from hiertx.store import lock
+from hiertx.store.checkpoints import Checkpoints
+from hiertx.store.workdir import Workdir
+from hiertx.training import branching, schedule
 from hiertx.training.batches import BatchSource
-from hiertx.training.checkpoints import Checkpoints
 from hiertx.training.freezing import frozen_part
 from hiertx.training.reporter import Reporter
-from hiertx.training.restore import model_of, restore, translator_of
 from hiertx.training.schedule import Progress
 from hiertx.training.setup import directions_of, set_up
 from hiertx.training.signals import stop_requests
 from hiertx.training.step import Outcome, State, compile_step, initial_state, shardings_of, state_shapes
 from hiertx.training.transfer import new_tags, transferred
 from hiertx.training.validation import validate
-from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 
 from hiertx.config import flatten
-from hiertx.workdir import Workdir
+from hiertx.store.workdir import Workdir
 
 
 def read_rows(workdir: Workdir) -> list[dict[str, Any]]:

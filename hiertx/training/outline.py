@@ -9,11 +9,11 @@ from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes, build_routes
 from hiertx.model.sharding import make_mesh
+from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.start import spelled_as
-from hiertx.training.checkpoints import Checkpoints
+from hiertx.store.workdir import Workdir
 from hiertx.training.freezing import frozen_routes
 from hiertx.training.transfer import check_same_shape
-from hiertx.workdir import Workdir
 
 
 @dataclass(frozen=True)

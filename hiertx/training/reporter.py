@@ -6,10 +6,10 @@ from typing import Any
 
 from rich import progress as bars
 
+from hiertx.store.workdir import Workdir
 from hiertx.terminal import STDERR
 from hiertx.training.metrics import MetricsLog
 from hiertx.training.schedule import Progress
-from hiertx.workdir import Workdir
 
 log = logging.getLogger(__name__)
 

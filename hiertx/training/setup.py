@@ -5,7 +5,6 @@ from typing import Any
 
 from hiertx.config import Config, Request
 from hiertx.data.fingerprint import check_unchanged
-from hiertx.data.prepare import prepare
 from hiertx.data.recipes import find_partners
 from hiertx.data.sources import Sources
 from hiertx.data.splits import Selection, read_text
@@ -14,9 +13,10 @@ from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
 from hiertx.model.sharding import make_mesh
 from hiertx.store.start import start_of
+from hiertx.store.workdir import Workdir
 from hiertx.training.freezing import frozen_entry
 from hiertx.training.outline import outline_of, parent_outline
-from hiertx.workdir import Workdir
+from hiertx.training.prepare import prepare
 
 log = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from hiertx.data.packing import Packed, pack, pair_length
-from hiertx.data.prepare import encode_pairs
 from hiertx.data.special_ids import PAD
 from hiertx.data.text import Pair
-from hiertx.decoding.translator import Translator
-from hiertx.evaluation.scores import evenly_spaced, greedy_bleu
+from hiertx.inference.scores import evenly_spaced, greedy_bleu
+from hiertx.inference.translation import Translator
 from hiertx.languages.codes import Direction
 from hiertx.model import sharding
 from hiertx.model.loss import summed_loss
+from hiertx.training.prepare import encode_pairs
 
 _ROWS_PER_SHARD = 8
 _summed_loss = jax.jit(summed_loss, static_argnums=0)

@@ -1,0 +1,76 @@
+"""BLEU, chrF, chrF++ and the off-target rate of each direction."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sacrebleu.metrics import BLEU
+
+from hiertx.data.evaluation_set import EvaluationSet
+from hiertx.data.text import Pair, clean_written
+from hiertx.inference.metrics import bleu_metric, metrics_for
+from hiertx.inference.off_target import LanguageGuesser
+from hiertx.inference.translation import SearchOptions, Translator
+from hiertx.languages.codes import Direction
+
+
+def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
+    """Corpora are often sorted by topic, so the first lines would be atypical."""
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def greedy_bleu(translator: Translator, sets: Mapping[Direction, Sequence[Pair]]) -> dict[Direction, float]:
+    sources = {direction: [source for source, _ in pairs] for direction, pairs in sets.items()}
+    scores = {}
+    for direction, lines in translator.best(sources, SearchOptions(beam=1)).items():
+        references = [target for _, target in sets[direction]]
+        scores[direction] = bleu_metric(references).corpus_score(lines, [references]).score
+    return scores
+
+
+def score_outputs(
+    outputs: Mapping[Direction, Sequence[str]],
+    sets: Mapping[Direction, EvaluationSet],
+    guesser: LanguageGuesser,
+    spbleu: BLEU | None,
+) -> dict[str, Any]:
+    directions = {
+        str(direction): _metric_scores(outputs[direction], lines, spbleu)
+        | _off_target_rates(outputs[direction], lines, guesser, direction.target)
+        for direction, lines in sets.items()
+    }
+    averaged = ["bleu", "chrf", "chrf++", *(["spbleu"] if spbleu else []), "off_target"]
+    mean = {name: float(np.mean([each[name] for each in directions.values()])) for name in averaged}
+    return {"directions": directions, "mean": mean}
+
+
+def _metric_scores(hypotheses: Sequence[str], lines: EvaluationSet, spbleu: BLEU | None) -> dict[str, Any]:
+    """On the text as written. Where cleaning it or leaving out blank rows would change a score, that stands beside."""
+    metrics = metrics_for(lines.references[0], spbleu)
+    scores: dict[str, Any] = {
+        name: metric.corpus_score(hypotheses, lines.references).score for name, metric in metrics.items()
+    }
+    cleaned = list(map(clean_written, hypotheses)), lines.clean_references()
+    if cleaned != (hypotheses, lines.references):
+        normalised = {name: metric.corpus_score(*cleaned).score for name, metric in metrics.items()}
+        if normalised != scores:
+            scores |= {f"{name}_normalised": score for name, score in normalised.items()}
+    complete = [all(row) for row in lines.rows()]
+    if not all(complete):
+        outputs, *references = (list(itertools.compress(each, complete)) for each in (hypotheses, *lines.references))
+        scores["blank_rows"] = complete.count(False)
+        scores["bleu_without_blank_rows"] = metrics["bleu"].corpus_score(outputs, references).score
+    signatures = {name: str(metric.get_signature()) for name, metric in metrics.items()}
+    return scores | {"sentences": len(hypotheses), "signatures": signatures}
+
+
+def _off_target_rates(
+    hypotheses: Sequence[str], lines: EvaluationSet, guesser: LanguageGuesser, target: str
+) -> dict[str, float]:
+    outputs = [clean_written(line) for line, row in zip(hypotheses, lines.rows(), strict=True) if all(row)]
+    return {
+        "off_target": guesser.off_target_rate(outputs, target),
+        "reference_off_target": guesser.off_target_rate([reference for _, reference in lines.pairs()], target),
+    }

@@ -1,0 +1,57 @@
+"""All that a study can find wrong with a run before any run trains."""
+
+import logging
+from collections.abc import Sequence
+
+from hiertx.errors import UserError
+from hiertx.languages import codes, newick
+from hiertx.languages.routing import shape_notes
+from hiertx.languages.tree import Tree
+from hiertx.store.start import spelled_as
+from hiertx.studies.derived import check_derivable
+from hiertx.studies.plan import Run
+from hiertx.studies.text import StudyText
+from hiertx.training.outline import Outline, outline_of, parent_outline
+
+log = logging.getLogger(__name__)
+
+
+def check_runs(runs: Sequence[Run], text: StudyText, split: str) -> None:
+    notes: dict[str, None] = {}
+    for run in runs:
+        try:
+            outline = _outline(run)
+            for each in text.directions(run):
+                if split not in each.evaluation or not each.evaluation[split].pairs():
+                    raise UserError(f"{each.direction} has no {split} split. Add one, or set study.split=dev.")
+            if run.derive_trees and run.parent:
+                _check_parent_for_trees(run.parent, run.multiway, text)
+                notes |= dict.fromkeys(shape_notes(run.config.model, outline.routes))
+        except UserError as error:
+            raise UserError(f"{error} (In the system {run.system!r}; nothing was trained.)") from error
+    for note in notes:
+        log.warning("%s", note)
+
+
+def _outline(run: Run) -> Outline:
+    parent = _outline(run.parent) if run.parent else parent_outline(run.config)
+    config = run.config
+    if run.derive_trees and parent:
+        # A derived tree is binary, so any binary tree allows the same block counts.
+        own = codes.languages_of(spelled_as(parent.routes.languages, run.directions))
+        stand_in = newick.write(_balanced(codes.distinct(parent.routes.languages + own)))
+        config = config.updated({"model.source_tree": stand_in, "model.target_tree": stand_in})
+    return outline_of(config, parent)
+
+
+def _balanced(languages: Sequence[str]) -> Tree:
+    half = len(languages) // 2
+    return Tree("", (_balanced(languages[:half]), _balanced(languages[half:]))) if half else Tree(languages[0])
+
+
+def _check_parent_for_trees(parent: Run, multiway: str | None, text: StudyText) -> None:
+    dev = {direction: sets["dev"].pairs() for direction, sets in text.ancestry.sets.items() if "dev" in sets}
+    for run in parent.lineage:
+        dev |= {each.direction: each.evaluation["dev"].pairs() for each in text.directions(run)}
+    outside = parent_outline(parent.root.config)
+    check_derivable(list(dict.fromkeys([*(outside.directions if outside else ()), *dev])), dev, multiway)

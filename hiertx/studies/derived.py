@@ -1,0 +1,47 @@
+"""The source and target trees that a fully shared model's activations give."""
+
+from collections.abc import Mapping, Sequence
+
+from hiertx.analysis.analyze import Options, analyze_workdir
+from hiertx.analysis.sentences import find_pivot, multiway_sentences
+from hiertx.data.text import Pair
+from hiertx.errors import UserError
+from hiertx.languages import newick
+from hiertx.languages.codes import Direction
+from hiertx.languages.tree import Tree
+from hiertx.reports.analysis_folder import analysis_folder, save_findings
+from hiertx.store.workdir import Workdir
+
+
+def check_derivable(
+    directions: Sequence[Direction], dev: Mapping[Direction, Sequence[Pair]], multiway: str | None
+) -> None:
+    """Finds what the analysis would refuse before any time goes into training."""
+    pivot = find_pivot(directions)
+    around = [each for each in directions if pivot in each]
+    _check_enough(around, pivot)
+    text = multiway_sentences(lambda each: dev.get(each, ()), around, pivot, multiway, Options.sentences)
+    _check_enough([each for each in around if set(each) <= text.keys()], pivot)
+
+
+def _check_enough(directions: Sequence[Direction], pivot: str) -> None:
+    if max(sum(each[side] == pivot != each[1 - side] for each in directions) for side in (0, 1)) < 2:
+        raise UserError(f"A derived tree needs two or more languages that are translated into, or out of, {pivot}.")
+
+
+def derive_trees(workdir: Workdir, multiway: str | None) -> dict[str, str]:
+    """Writes the analysis into the workdir, and returns config keys."""
+    findings = analyze_workdir(workdir, Options(), multiway)
+    save_findings(findings, analysis_folder(None, workdir))
+    trees = {each.view.key: each.derived.tree for each in findings.views if each.derived}
+    routes = workdir.routes()
+    return {
+        "model.source_tree": newick.write(completed(trees.get("into_pivot"), routes.encoder.languages)),
+        "model.target_tree": newick.write(completed(trees.get("from_pivot"), routes.decoder.languages)),
+    }
+
+
+def completed(tree: Tree | None, languages: Sequence[str]) -> Tree:
+    """Languages that were not compared, such as the pivot itself, join at the root."""
+    parts = ([tree] if tree else []) + [Tree(code) for code in languages if not tree or code not in tree.leaves]
+    return parts[0] if len(parts) == 1 else Tree("", tuple(parts))

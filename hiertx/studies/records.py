@@ -1,0 +1,82 @@
+"""A run's score file: all that a study needs of a finished run. It holds no text of the corpus and no weights."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from hiertx.backend import matmul_dtype
+from hiertx.data.recipes import find_partners
+from hiertx.data.splits import DirectionText
+from hiertx.inference import bootstrap
+from hiertx.inference.evaluation import sets_to_score, translate_sets
+from hiertx.inference.metrics import bleu_metric
+from hiertx.inference.translation import SearchOptions
+from hiertx.model.blocks import count_parameters, parameter_shapes
+from hiertx.model.transformer import Transformer
+from hiertx.store.workdir import Workdir
+from hiertx.studies.plan import Plan
+from hiertx.training.metrics import read_rows
+from hiertx.training.schedule import Progress
+from hiertx.training.setup import directions_of
+
+RECORD_VERSION = 2
+# Version 1 has no parent and no code, and another digest of the text.
+READABLE_VERSIONS = (1, 2)
+Record = dict[str, Any]
+
+
+def make_record(
+    workdir: Workdir, progress: Progress, texts: Sequence[DirectionText], plan: Plan, parent: Record | None
+) -> Record:
+    """Costs and curves include those of the run that this one started from."""
+    config, routes, metrics = workdir.config(), workdir.routes(), read_rows(workdir)
+    outputs = translate_sets(workdir, sets_to_score(workdir, plan.split), plan.split, SearchOptions(plan.beam))
+    scores = outputs.scores()["directions"]
+    sizes = {each: workdir.corpus()["directions"][str(each)]["pairs"] for each in directions_of(workdir)}
+    partners = find_partners(sizes, routes, config.data.partners)
+    before = parent or {"steps": 0, "tokens": 0, "seconds": 0, "directions": {}}
+    directions = {}
+    for (direction, lines), text in zip(outputs.sets.items(), texts, strict=True):
+        name, references = str(direction), [line for each in lines.references for line in each]
+        counts = bootstrap.sentence_counts(
+            bleu_metric(lines.references[0]), outputs.hypotheses[direction], lines.references
+        )
+        unseen = _unseen(text, set(lines.sources))
+        unseen_counts = counts[[source in unseen for source in lines.sources]]
+        validations = [
+            (before["steps"] + row["step"], row["dev"]["directions"][name]) for row in metrics if "dev" in row
+        ]
+        directions[name] = scores[name] | {
+            "bleu_unseen": bootstrap.bleu_of(unseen_counts.sum(0)) if unseen else None,
+            "unseen_sentences": len(unseen_counts),
+            "training_pairs": sizes[direction],
+            "low_resource": direction in partners,
+            "curve": before["directions"].get(name, {}).get("curve", [])
+            + [[step, round(dev["train_loss"], 4), round(dev["loss"], 4)] for step, dev in validations],
+            "references": hashlib.sha256(json.dumps(references).encode()).hexdigest()[:16],
+            "counts": bootstrap.to_text(counts),
+        }
+    model = Transformer(config.model, workdir.vocabulary().size, routes.block_counts)
+    seconds = sum(row["tokens"] / row["tokens_per_second"] for row in metrics if row["tokens"])
+    devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+    return {
+        "version": RECORD_VERSION,
+        "parameters": count_parameters(parameter_shapes(model)),
+        "trees": [routes.encoder.tree, routes.decoder.tree],
+        "converged": progress.stalled_at is not None,
+        "scored_step": before["steps"] + outputs.step,
+        "steps": before["steps"] + progress.step,
+        "tokens": before["tokens"] + sum(row["tokens"] for row in metrics),
+        "seconds": round(before["seconds"] + seconds, 1),
+        "hardware": f"{devices}, JAX {jax.__version__}, {matmul_dtype(config.model.dtype)} matmuls",
+        "directions": directions,
+    }
+
+
+def _unseen(text: DirectionText, sources: set[str]) -> set[str]:
+    """Only the direction's own training text counts, so that every system is scored on the same sentences."""
+    return sources - {source for source, _ in text.training_pairs(Counter()) if source in sources}

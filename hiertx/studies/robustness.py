@@ -1,0 +1,202 @@
+"""Fine-tunes a model on one direction at a time, and measures how far the other directions move."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from etils import epath
+
+from hiertx.analysis.layer_scores import Measure, layer_scores
+from hiertx.analysis.sentences import Multiway, find_pivot, multiway_sentences
+from hiertx.analysis.tables import Row
+from hiertx.config import Request
+from hiertx.data.sources import Sources
+from hiertx.data.splits import Selection, read_text
+from hiertx.errors import UserError
+from hiertx.inference.activations import sentence_activations
+from hiertx.inference.loading import inference_mesh, restore
+from hiertx.inference.scores import evenly_spaced, greedy_bleu
+from hiertx.inference.translation import Translator
+from hiertx.languages import codes
+from hiertx.languages.codes import Direction
+from hiertx.similarity.matrices import too_few_samples
+from hiertx.store.ancestry import read_ancestry
+from hiertx.store.checkpoints import Checkpoints
+from hiertx.store.identity import Identity, check_workdir, code_digest, digest, mark_workdir
+from hiertx.store.workdir import Workdir
+from hiertx.training.loop import train
+from hiertx.training.setup import corpus_sizes
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Settings:
+    steps: int
+    points: int
+    sentences: int
+    bleu_sentences: int
+    multiway: str | None
+    variance: float
+    rank: int | None
+
+
+class Study:
+    """Each finished direction's rows are saved, and an unfinished one resumes from its checkpoint."""
+
+    def __init__(
+        self, parent: Workdir, wanted: Sequence[Direction], out: epath.Path, settings: Settings, data: str | None
+    ) -> None:
+        self._parent, self._out, self._settings = parent, out, settings
+        self._data = dataclasses.replace(parent.config().data, dir=data or parent.config().data.dir)
+        self._measure = Measure(settings.variance, settings.rank)
+        self._sizes = corpus_sizes(parent)
+        self._tuned = [self._trained_direction(each) for each in wanted]
+        self._pivot = find_pivot(list(self._sizes))
+        if stray := [each for each in self._tuned if self._pivot not in each]:
+            raise UserError(f"{stray[0]} does not go to or from {self._pivot}, the pivot. Choose directions that do.")
+        around_pivot = [each for each in self._sizes if self._pivot in each]
+        dev = functools.partial(parent.pairs, "dev")
+        self._text: Multiway = multiway_sentences(dev, around_pivot, self._pivot, settings.multiway, settings.sentences)
+        if absent := [each for each in self._tuned if not set(each) <= self._text.keys()]:
+            raise UserError(f"There are no sentences to measure {absent[0]} on. Give some with --multiway=PREFIX.")
+        self._before, step = restore(parent, inference_mesh(parent))
+        self._weights = Checkpoints(parent).weights_id(step)
+        self._activations_before: dict[Direction, dict[str, np.ndarray]] = {}
+        self._bleu_before: dict[Direction, float] = {}
+
+    def _trained_direction(self, wanted: Direction) -> Direction:
+        languages = codes.languages_of(self._sizes)
+        direction = Direction(*(codes.match(code, languages) or code for code in wanted))
+        if direction not in self._sizes:
+            raise UserError(f"The model was not trained on {wanted}. It has {', '.join(map(str, self._sizes))}.")
+        return direction
+
+    def run(self, keep_stale: bool) -> list[Row]:
+        """A row for each fine-tuned direction, measured direction, step and layer."""
+        workdirs = {direction: Workdir(self._out / "runs" / str(direction)) for direction in self._tuned}
+        identities = self._identities()
+        for direction, workdir in workdirs.items():
+            check_workdir(workdir, identities[direction], keep_stale, "--out")
+        rows = []
+        for direction, workdir in workdirs.items():
+            saved = workdir.root / "drift.json"
+            mark_workdir(workdir, identities[direction])
+            if not (saved.exists() and workdir.checkpoints_folder.exists()):
+                log.info("Fine-tuning on %s", direction)
+                train(workdir, self._request(direction), self._selection(direction), self._before.routes)
+                workdir.write_json(saved, self._drift(workdir, direction))
+            rows += workdir.read_json(saved)
+        if message := too_few_samples(len(self._text[self._pivot]), max(row["kept_rank"] for row in rows)):
+            log.warning("%s", message)
+        return rows
+
+    def _identities(self) -> dict[Direction, Identity]:
+        """Reading every direction's text also finds its faults before the first one trains."""
+        sources, ancestry = Sources(self._data), read_ancestry(self._parent)
+        settings = dataclasses.asdict(self._settings) | {"multiway": bool(self._settings.multiway)}
+        found = {}
+        for direction in self._tuned:
+            (text,) = read_text(sources, [direction], ancestry, self._selection(direction)).directions
+            found[direction] = Identity(
+                settings, digest([text.corpus.digest, self._text]), self._weights, code_digest()
+            )
+        return found
+
+    def _selection(self, direction: Direction) -> Selection:
+        """A study's run is tuned on the rows that it trained on."""
+        span = self._parent.corpus()["directions"].get(str(direction), {}).get("span")
+        return Selection(spans={direction: (span[0], span[1])} if span else {})
+
+    @property
+    def _steps(self) -> list[int]:
+        steps = self._settings.steps
+        interval = -(-steps // self._settings.points)
+        return [*range(interval, steps, interval), steps]
+
+    def _request(self, direction: Direction) -> Request:
+        """The parent's recipe and schedule go on, with nothing that could stop early or prefer an earlier step."""
+        config = self._parent.config()
+        values = config.flat() | {f"mesh.{axis}": size for axis, size in self._before.mesh.shape.items()}
+        return Request(
+            values
+            | {
+                "data.dir": self._data.dir,
+                "data.directions": str(direction),
+                "data.max_length": self._before.row_length,
+                # These balance several directions, or protect the ones that are measured here.
+                "data.partners": "",
+                "train.low_resource": "none",
+                "train.freeze": False,
+                "train.init_from": str(self._parent.root),
+                "train.continue_schedule": True,
+                "train.steps": self._settings.steps,
+                "train.cooldown": 0.0,
+                "train.patience": 0,
+                "train.validate_every": self._settings.steps,
+                "train.checkpoint_every": self._steps[0],
+                "train.keep_checkpoints": 2**31 - 1,
+            }
+        )
+
+    def _activations(self, translator: Translator, direction: Direction) -> dict[str, np.ndarray]:
+        return sentence_activations(translator, self._text[direction.source], direction, self._text[direction.target])
+
+    def _bleu(self, translator: Translator, directions: Sequence[Direction]) -> dict[Direction, float]:
+        pairs = {each: list(zip(self._text[each.source], self._text[each.target], strict=True)) for each in directions}
+        return greedy_bleu(
+            translator, {each: evenly_spaced(pairs[each], self._settings.bleu_sentences) for each in pairs}
+        )
+
+    def _drift(self, workdir: Workdir, tuned: Direction) -> list[Row]:
+        """Covers the directions that, like `tuned`, go into the pivot, or out of it."""
+        side = tuned.index(self._pivot)
+        measured = [each for each in self._sizes if each[side] == self._pivot and each[1 - side] in self._text]
+        log.info("Measuring the drift of %d directions", len(measured))
+        unseen = [each for each in measured if each not in self._bleu_before]
+        self._bleu_before |= self._bleu(self._before, unseen)
+        self._activations_before |= {each: self._activations(self._before, each) for each in unseen}
+        rows = []
+        for step in self._steps:
+            # The vocabulary says which pieces each direction uses, and that differs where languages were added.
+            after = dataclasses.replace(
+                restore(workdir, self._before.mesh, step)[0], vocabulary=self._before.vocabulary
+            )
+            bleu_after = self._bleu(after, measured) if step == self._settings.steps else {}
+            for direction in measured:
+                for layer, activations in self._activations(after, direction).items():
+                    scores = layer_scores(
+                        np.stack([self._activations_before[direction][layer], activations]), self._measure
+                    )
+                    rows.append(
+                        {
+                            "tuned_on": str(tuned),
+                            "direction": str(direction),
+                            "relation": relation(tuned[1 - side], direction[1 - side]),
+                            "training_pairs": self._sizes[direction],
+                            "step": step,
+                            "layer": layer,
+                            "svcca": float(scores.svcca[0, 1]),
+                            "shuffled_baseline": float(scores.chance[0, 1]),
+                            "kept_rank": int(scores.ranks[0]),
+                            "kept_rank_after": int(scores.ranks[1]),
+                            "bleu_before": self._bleu_before[direction],
+                            "bleu_after": bleu_after.get(direction),
+                        }
+                    )
+        return rows
+
+
+RELATIONS = ("itself", "same branch", "same family", "other")
+
+
+def relation(language: str, other: str) -> str:
+    first, second = codes.lookup(language), codes.lookup(other)
+    if language == other:
+        return RELATIONS[0]
+    if first and second and first.family == second.family:
+        return RELATIONS[1] if first.branch == second.branch else RELATIONS[2]
+    return RELATIONS[3]
