@@ -1,99 +1,211 @@
-"""The resolved config as frozen dataclasses.
+"""Every config key, with its meaning and limits. `docs/reference/config.md` is generated from this file.
 
 The defaults here fill the keys that a config file or an older workdir leaves out, so they never change.
-The best known recipe is in `configs/default.py`, and `docs/config.md` explains each key.
+The best known recipe is in `configs/default.py`.
 """
 
 import dataclasses
 import json
-import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hiertx.config_keys import declared_keys, key
 from hiertx.errors import UserError, suggestion
 
 MAX_ROW_LENGTH = 1024
+LAYER_PARTS = ("self_attention", "cross_attention", "feed_forward")
+_MAX_INT32 = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class DataConfig:
-    dir: str = ""
-    files: str = ""
-    extra_dirs: str = ""
-    dev_dir: str = ""
-    test_dir: str = ""
-    weights: str = ""
-    directions: str = ""
-    vocab_size: int = 4000
-    vocab_type: str = "bpe"
-    vocab_sentences: int = 1_000_000
-    new_pieces: int = 500
-    max_length: int = 0
-    shares: str = "temperature"
-    temperature: float = 5.0
-    partners: str = ""
-    holdout_rows: int = 1000
+    """Where the text is, how it becomes tokens, and how much of each direction a model sees."""
+
+    dir: str = key("", "The corpus folder.", changeable=True)
+    files: str = key("", "Files, columns and splits listed outright, where their names do not tell.")
+    extra_dirs: str = key("", "More folders to train on, separated by commas.")
+    dev_dir: str = key("", "The folder with the dev sets, if it is not `data.dir`.")
+    test_dir: str = key("", "The folder with the test sets, if it is not `data.dir`.")
+    weights: str = key("", "Weights of corpora, as in `Europarl=0.5,Tatoeba=3`. The others have 1.")
+    directions: str = key("", "What to translate, as in `tr-de,az-de`.")
+    vocab_size: int = key(
+        4000, "The most pieces in the vocabulary, including 256 bytes and a tag for each language.", high=1_000_000
+    )
+    vocab_type: str = key("bpe", "SentencePiece's algorithm.", choices=("bpe", "unigram"))
+    vocab_sentences: int = key(1_000_000, "The most sentences that the vocabulary is learned from.")
+    new_pieces: int = key(
+        500, "With `train.init_from`: the most pieces added for new languages' new characters.", low=0, high=1_000_000
+    )
+    max_length: int = key(
+        0,
+        "Tokens in a row. 0 takes the shortest of 64, 96, 128, 192 and 256 that holds 99% of all pairs "
+        "and 90% of each direction's.",
+        low=0,
+        high=MAX_ROW_LENGTH,
+    )
+    source_length: int = key(
+        0,
+        "Tokens in a source row. 0 takes `data.max_length`. Where all three lengths are 0, both sides start from the "
+        "length that `data.max_length=0` chooses, and the side with more tokens gets longer rows, "
+        "so that both fill up.",
+        low=0,
+        high=MAX_ROW_LENGTH,
+    )
+    target_length: int = key(0, "Tokens in a target row. See `data.source_length` for 0.", low=0, high=MAX_ROW_LENGTH)
+    shares: str = key(
+        "temperature",
+        "Each direction's share of the batches: by `data.temperature`, equal (small directions are oversampled), "
+        "or by size (none is).",
+        choices=("temperature", "equal", "size"),
+    )
+    temperature: float = key(
+        5.0,
+        "1 samples by size, and higher values even the sizes out. It shapes the vocabulary's sample, and the batches "
+        "too if `data.shares` is `temperature`.",
+        low=0.1,
+    )
+    partners: str = key(
+        "",
+        "Low-resource directions and their partners, as in `az-de:tr-de,de-pl:en-pl`. "
+        "Empty finds them from the sizes and the tree.",
+    )
+    holdout_rows: int = key(1000, "The size of a split that has to be held out of the training text.")
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    sharing: str = "tree"
-    tree: str = ""
-    source_tree: str = ""
-    target_tree: str = ""
-    width: int = 128
-    ffn_width: int = 512
-    heads: int = 8
-    encoder_layers: int = 3
-    decoder_layers: int = 3
-    encoder_blocks: str = ""
-    decoder_blocks: str = ""
-    dropout: float = 0.1
-    dtype: str = "float32"
-    fused_attention: bool = True
-    remat: bool = False
+    """The Transformer's size, and which languages share which of its weights."""
+
+    sharing: str = key("tree", "Whether layers follow a tree, or all languages share them.", choices=("tree", "full"))
+    tree: str = key("", "Newick text or a file. Empty takes the linguistic tree.")
+    source_tree: str = key("", "Replaces `model.tree` in the encoder.")
+    target_tree: str = key("", "Replaces `model.tree` in the decoder.")
+    width: int = key(128, "The size of a token's vector. It must be even, and a multiple of `model.heads`.")
+    ffn_width: int = key(512, "The hidden size of a feed-forward part.")
+    heads: int = key(8, "Attention heads.")
+    encoder_layers: int = key(3, "Encoder layers on every language's path.")
+    decoder_layers: int = key(3, "Decoder layers on every language's path.")
+    encoder_blocks: str = key(
+        "",
+        "Each encoder layer's number of blocks, in any order: `12,4,1` goes from private to shared, and `1,4,1` has "
+        "private layers in the middle. Empty cuts the tree by its shape.",
+    )
+    decoder_blocks: str = key("", "The same for the decoder, as in `1,4,12`.")
+    routed_parts: str = key(
+        ",".join(LAYER_PARTS),
+        "Which parts of a layer follow the tree: one or more of `self_attention`, `cross_attention` and "
+        "`feed_forward`, separated by commas. The others are shared.",
+    )
+    dropout: float = key(0.1, "On the embeddings and on each sublayer's output.", low=0, high=0.99)
+    dtype: str = key(
+        "float32",
+        "Of matmuls in training. `auto` is bfloat16 on a TPU, on an NVIDIA GPU from Ampere on, and with JAX 0.12 on a "
+        "Linux CPU that has AVX-512 BF16. Weights, decoding and activations stay float32.",
+        choices=("float32", "bfloat16", "auto"),
+    )
+    fused_attention: bool = key(True, "Train with cuDNN's attention where it applies.", changeable=True)
+    remat: bool = key(False, "Recompute each layer in the backward pass, to save memory.")
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    steps: int = 4000
-    batch_tokens: int = 2048
-    groups: int = 4
-    sentences_per_direction: int = 0
-    low_resource: str = "none"
-    shared_first: float = 0.0
-    pull: float = 0.0
-    accumulation: int = 1
-    learning_rate: float = 0.003
-    warmup_steps: int = 400
-    cooldown: float = 0.3
-    momentum: float = 0.9
-    scale_by_parameter: bool = False
-    label_smoothing: float = 0.1
-    validate_every: int = 500
-    validation_sentences: int = 500
-    patience: int = 4
-    checkpoint_every: int = 500
-    keep_checkpoints: int = 2
-    log_every: int = 25
-    max_skipped_steps: int = 20
-    init_from: str = ""
-    continue_schedule: bool = False
-    freeze: bool = False
+    """Batches, the optimizer and its schedule, validation and checkpoints."""
+
+    steps: int = key(
+        4000, "The cap on all phases together. 0 saves the untrained model.", low=0, high=_MAX_INT32, changeable=True
+    )
+    batch_tokens: int = key(
+        2048,
+        "Positions on each side in one step, over all devices, rounded to whole rows. Where the sides' rows differ "
+        "in length, it is the mean of the two.",
+    )
+    groups: int = key(4, "Groups in a batch. Each holds one direction.")
+    sentences_per_direction: int = key(
+        0,
+        "Simultaneous training: a step has this many sentences × directions, dealt by share. It replaces "
+        "`train.batch_tokens` and `train.groups`. 0 is off.",
+        low=0,
+        high=100_000,
+    )
+    low_resource: str = key(
+        "none",
+        "Which scheme of Khusainova et al. (2021) keeps low-resource directions from overfitting.",
+        choices=("none", "downweight", "regularise"),
+    )
+    shared_first: float = key(
+        0.0,
+        "A tree trains fully shared for this share of `train.steps`, and then branches. "
+        "Ignored with `train.init_from`.",
+        low=0,
+        high=1,
+    )
+    pull: float = key(
+        0.0,
+        "Each step moves a block this × the learning rate of the way to the mean of its siblings in that step. "
+        "This × `train.learning_rate` must be at most 1.",
+        low=0,
+    )
+    accumulation: int = key(1, "Parts that a batch is processed in, to save memory. The result is the same.")
+    optimizer: str = key(
+        "adafactor",
+        "From Optax, and applied only to the blocks that a step touches. Muon takes the matrices of the layers, with "
+        "its step scaled to Adam's size, and leaves the embeddings and vectors to AdamW.",
+        choices=("adafactor", "adamw", "muon"),
+    )
+    learning_rate: float = key(0.003, "The peak rate.", low=0)
+    warmup_steps: int = key(
+        400, "Linear, and at most a fifth of `train.steps`. Inverse-square-root decay starts at this step."
+    )
+    cooldown: float = key(
+        0.3,
+        "The rate falls linearly over this share of `train.steps` before the cap, or, after a stall, for this share "
+        "of the steps so far. 0 turns it off.",
+        low=0,
+        high=1,
+    )
+    momentum: float = key(
+        0.9, "The optimizer's first-moment decay. With Adafactor, 0 saves one copy of the weights.", low=0, high=0.9999
+    )
+    weight_decay: float = key(0.0, "Each step shrinks the matrices that it touches by this × the learning rate.", low=0)
+    scale_by_parameter: bool = key(False, "Adafactor's relative step size. The other optimizers have none.")
+    label_smoothing: float = key(0.1, "The probability spread over the vocabulary in the loss.", low=0, high=0.99)
+    validate_every: int = key(500, "Steps between validations. The last step always validates.")
+    validation_sentences: int = key(500, "For each direction, evenly spaced through dev, and decoded greedily.")
+    patience: int = key(
+        4,
+        "Dev has stalled after this many validations without a new best mean BLEU, or a new best loss while BLEU is "
+        "under 1. 0 never stalls.",
+        low=0,
+    )
+    checkpoint_every: int = key(
+        500, "Steps between checkpoints. A new best and the last step are saved too.", changeable=True
+    )
+    keep_checkpoints: int = key(2, "How many of the latest are kept, besides the best.", low=2, changeable=True)
+    log_every: int = key(25, "Steps between rows of `metrics.jsonl`.", changeable=True)
+    max_skipped_steps: int = key(20, "This many non-finite steps in a row stop the run.")
+    init_from: str = key("", "Another run's workdir, whose weights and vocabulary this run starts from.")
+    continue_schedule: bool = key(False, "With `train.init_from`: go on from its step instead of warming up again.")
+    freeze: bool = key(False, "With `train.init_from`: train only the new languages' blocks and pieces.")
 
 
 @dataclass(frozen=True)
 class MeshConfig:
-    data: int = -1
-    fsdp: int = 1
-    tensor: int = 1
+    """How the devices are arranged. An axis of -1 takes the remaining devices."""
+
+    data: int = key(-1, "Devices that split the batch.", low=-1, changeable=True)
+    fsdp: int = key(1, "Devices that split the batch, the weights and the optimizer's state.", low=-1, changeable=True)
+    tensor: int = key(1, "Devices that split each layer's matmuls.", low=-1, changeable=True)
 
 
 @dataclass(frozen=True)
 class Config:
-    seed: int = 0
+    """A config with every key present and checked."""
+
+    seed: int = key(
+        0, "Of the weights, dropout, the vocabulary's sample and the order of the data.", low=0, high=_MAX_INT32
+    )
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
@@ -104,40 +216,19 @@ class Config:
 
     def updated(self, values: Mapping[str, Any]) -> "Config":
         """A copy with the given dotted keys replaced, each one checked."""
-        flat = self.flat()
-        for key, value in values.items():
-            check_key(key)
-            flat[key] = _checked(key, value, type(flat[key]))
+        flat = self.flat() | {name: _checked(name, value) for name, value in values.items()}
         sections = {
             name: type(section)(**{field: flat[f"{name}.{field}"] for field in vars(section)})
             for name, section in vars(self).items()
             if name != "seed"
         }
         config = Config(seed=flat["seed"], **sections)
-        if config.model.width % config.model.heads or config.model.width % 2:
-            raise UserError(
-                f"model.width ({config.model.width}) must be even and a multiple of model.heads ({config.model.heads})."
-            )
-        if config.train.pull * config.train.learning_rate > 1:
-            raise UserError("train.pull × train.learning_rate must be at most 1, or a block overshoots its siblings.")
-        if config.model.sharing == "tree":
-            block_counts(config.model, "encoder")
-            block_counts(config.model, "decoder")
+        _check_together(config)
         return config
 
 
-def block_counts(config: ModelConfig, side: str) -> list[int]:
-    """Those in `model.encoder_blocks` or `model.decoder_blocks`, from fine to coarse. Empty if none are set."""
-    text, layers = getattr(config, f"{side}_blocks"), getattr(config, f"{side}_layers")
-    counts = [int(each) if re.fullmatch(r"\s*[0-9]{1,6}\s*", each) else 0 for each in text.split(",") if text]
-    counts = counts if side == "encoder" else counts[::-1]
-    if counts and (len(counts) != layers or 0 in counts or counts != sorted(counts, reverse=True)):
-        order, example = ("rise", "12,4,1") if side == "encoder" else ("fall", "1,4,12")
-        raise UserError(
-            f"model.{side}_blocks is {text[:80]!r}. Give a count of 1 or more for each of the {layers} layers, "
-            f"as in {example}. The counts may not {order}."
-        )
-    return counts
+KEYS = dict(declared_keys(Config))
+CHANGEABLE_KEYS = tuple(name for name, declared in KEYS.items() if declared.changeable)
 
 
 @dataclass(frozen=True)
@@ -151,67 +242,63 @@ class Request:
         return Config().updated(self.file_values | self.overrides)
 
 
+def block_counts(config: ModelConfig, side: str) -> list[int]:
+    """Those in `model.encoder_blocks`, or those in `model.decoder_blocks` reversed. Empty if none are set."""
+    text, layers = getattr(config, f"{side}_blocks"), getattr(config, f"{side}_layers")
+    counts = [int(each) if re.fullmatch(r"\s*[0-9]{1,6}\s*", each) else 0 for each in text.split(",") if text]
+    if counts and (len(counts) != layers or 0 in counts):
+        example = "12,4,1" if side == "encoder" else "1,4,12"
+        raise UserError(
+            f"model.{side}_blocks is {text[:80]!r}. Give a count of 1 or more for each of the {layers} layers, "
+            f"as in {example}."
+        )
+    return counts if side == "encoder" else counts[::-1]
+
+
+def routed_parts(config: ModelConfig) -> tuple[str, ...]:
+    """Those in `model.routed_parts`, in the order in which a layer runs them."""
+    named = [each.strip() for each in config.routed_parts.split(",")]
+    if unknown := [each for each in named if each not in LAYER_PARTS]:
+        raise UserError(
+            f"model.routed_parts is {config.routed_parts[:80]!r}. Give one or more of {', '.join(LAYER_PARTS)}, "
+            f"separated by commas.{suggestion(unknown[0], LAYER_PARTS)}"
+        )
+    return tuple(part for part in LAYER_PARTS if part in named)
+
+
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    for name, value in nested.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
     return flat
 
 
-def check_key(key: str, extra: Iterable[str] = ()) -> None:
-    known = [*Config().flat(), *extra]
-    if key.startswith("study.") and not extra:
-        raise UserError(f"The config has {key}, so it describes a study. Run it with hiertx study.")
-    if key not in known:
-        raise UserError(f"There is no config key {key}.{suggestion(key, known)}")
+def check_key(name: str, extra: Iterable[str] = ()) -> None:
+    known = [*KEYS, *extra]
+    if name.startswith("study.") and not extra:
+        raise UserError(f"The config has {name}, so it describes a study. Run it with hiertx study.")
+    if name not in known:
+        raise UserError(f"There is no config key {name}.{suggestion(name, known)}")
 
 
-_CHOICES = {
-    "data.vocab_type": ("bpe", "unigram"),
-    "data.shares": ("temperature", "equal", "size"),
-    "train.low_resource": ("none", "downweight", "regularise"),
-    "model.sharing": ("tree", "full"),
-    "model.dtype": ("float32", "bfloat16", "auto"),
-}
-# Inclusive. A whole number that is not listed counts something, so it must be 1 or more.
-_RANGES: dict[str, tuple[float, float]] = {
-    "seed": (0, 2**31 - 1),
-    "data.vocab_size": (1, 1_000_000),
-    "data.new_pieces": (0, 1_000_000),
-    "data.max_length": (0, MAX_ROW_LENGTH),
-    "data.temperature": (0.1, math.inf),
-    "model.dropout": (0, 0.99),
-    "train.steps": (0, 2**31 - 1),
-    "train.learning_rate": (0, math.inf),
-    "train.sentences_per_direction": (0, 100_000),
-    "train.shared_first": (0, 1),
-    "train.pull": (0, math.inf),
-    "train.cooldown": (0, 1),
-    "train.momentum": (0, 0.9999),
-    "train.label_smoothing": (0, 0.99),
-    "train.patience": (0, math.inf),
-    "train.keep_checkpoints": (2, math.inf),
-    "mesh.data": (-1, math.inf),
-    "mesh.fsdp": (-1, math.inf),
-    "mesh.tensor": (-1, math.inf),
-}
-
-
-def _checked(key: str, value: Any, kind: type) -> Any:
-    if key == "data.files" and isinstance(value, list | tuple):
+def _checked(name: str, value: Any) -> Any:
+    check_key(name)
+    if name == "data.files" and isinstance(value, list | tuple):
         value = _as_json(value) if value else ""
-    if kind is float and type(value) is int:
-        value = float(value)
-    if type(value) is not kind:
-        raise UserError(f"{key} must be of type {kind.__name__}, not {value!r}.")
-    if key in _CHOICES and value not in _CHOICES[key]:
-        raise UserError(f"{key} must be {' or '.join(_CHOICES[key])}, not {value!r}.")
-    if isinstance(value, int | float) and kind is not bool:
-        low, high = _RANGES.get(key, (1, math.inf))
-        if not low <= value <= high:
-            allowed = f"{low} or more" if high == math.inf else f"between {low} and {high}"
-            raise UserError(f"{key} must be {allowed}, not {value}.")
-    return value
+    return KEYS[name].checked(name, value)
+
+
+def _check_together(config: Config) -> None:
+    """The rules that no single key's type, limits and choices can state."""
+    model, train = config.model, config.train
+    if model.width % model.heads or model.width % 2:
+        raise UserError(f"model.width ({model.width}) must be even and a multiple of model.heads ({model.heads}).")
+    if train.pull * train.learning_rate > 1:
+        raise UserError("train.pull × train.learning_rate must be at most 1, or a block overshoots its siblings.")
+    routed_parts(model)
+    if model.sharing == "tree":
+        block_counts(model, "encoder")
+        block_counts(model, "decoder")
 
 
 def _as_json(entries: Iterable[Any]) -> str:

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from hiertx.config import Config, Request
+from hiertx.config import CHANGEABLE_KEYS, Config, Request
 from hiertx.data.fingerprint import check_unchanged
 from hiertx.data.recipes import find_partners
 from hiertx.data.sources import Sources
@@ -19,12 +19,6 @@ from hiertx.training.outline import outline_of, parent_outline
 from hiertx.training.prepare import prepare
 
 log = logging.getLogger(__name__)
-
-# These change where, how long or how visibly a run goes on, but not what a step computes.
-CHANGEABLE_KEYS = (
-    "mesh.data", "mesh.fsdp", "mesh.tensor", "train.steps", "data.dir", "model.fused_attention",
-    "train.log_every", "train.checkpoint_every", "train.keep_checkpoints",
-)  # fmt: skip
 
 
 def directions_of(workdir: Workdir) -> list[Direction]:
