@@ -237,6 +237,8 @@ class Request:
 
     file_values: dict[str, Any]
     overrides: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # A config object says all that its run should be. A file may leave things to flags that were given earlier.
+    is_complete: bool = False
 
     def config(self) -> Config:
         return Config().updated(self.file_values | self.overrides)

@@ -11,7 +11,7 @@ from hiertx.analysis.sentences import Multiway
 from hiertx.analysis.views import Stack, View
 from hiertx.errors import UserError
 from hiertx.inference.activations import activation_names, sentence_activations, token_activations
-from hiertx.inference.translation import Translator
+from hiertx.inference.model import Model
 from hiertx.languages.codes import Direction
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _MOST_TOKENS = 8000
 
 
 def model_views(
-    translator: Translator, sizes: Mapping[Direction, int], text: Multiway, pivot: str, layer: str | None
+    model: Model, sizes: Mapping[Direction, int], text: Multiway, pivot: str, layer: str | None
 ) -> list[View]:
     """`sizes` gives the training pairs of each direction to or from `pivot`."""
     usable = [each for each in sizes if each.source != each.target and all(code in text for code in each)]
@@ -32,12 +32,12 @@ def model_views(
             f"Comparing needs two or more languages that are all translated into, or out of, {pivot}. "
             f"There is only {', '.join(map(str, usable)) or 'the pivot'}."
         )
-    encoder, decoder = (activation_names(translator.model, side) for side in ("encoder", "decoder"))
+    encoder, decoder = (activation_names(model.config.model, side) for side in ("encoder", "decoder"))
     if layer is not None and layer not in encoder + decoder:
         raise UserError(f"There is no layer {layer}. The layers are {', '.join(encoder + decoder)}.")
     log.info("Computing activations of %d sentences in %d directions", len(text[pivot]), len(into + out_of))
     means = {
-        each: sentence_activations(translator, text[each.source], each, text[each.target]) for each in into + out_of
+        each: sentence_activations(model.pathway(each), each, text[each.source], text[each.target]) for each in into + out_of
     }
 
     def stack(directions: Sequence[Direction], name: str) -> Stack:
@@ -74,9 +74,9 @@ def model_views(
         # With nothing translated into the pivot, the target tree is the only tree there is.
         top, trees = (decoder[-1], ("target_tree",)) if into else (layer or decoder[-1], ("tree", "target_tree"))
         views.append(view("from_pivot", pivot_x, out_of, pooled(out_of, encoder + decoder), top_layer=top, trees=trees))
-        lengths = np.cumsum([len(pieces) for pieces in translator.vocabulary.encode(text[pivot])])
+        lengths = np.cumsum([len(pieces) for pieces in model.tokenizer.encode(text[pivot])])
         lines = text[pivot][:: -(-int(lengths[-1]) // _MOST_TOKENS)]
-        tokens = token_activations(translator, dict.fromkeys(out_of, lines))
+        tokens = token_activations(model.pathway, dict.fromkeys(out_of, lines))
         layers = {name: functools.partial(tokens.__getitem__, name) for name in encoder}
         views.append(view("from_pivot_tokens", f"{pivot_x}, token-level", out_of, layers, unit="tokens"))
     if into and out_of:

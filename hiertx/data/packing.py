@@ -1,21 +1,48 @@
 """Packs sentence pairs into rows of fixed length."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from hiertx.data.special_ids import PAD
+from hiertx.data.row_lengths import RowLengths
+from hiertx.data.tokenizer import EncodedPair, SpecialIds
 
-EncodedPair = tuple[Sequence[int], Sequence[int]]
-Packed = Int[np.ndarray, "rows 2 length"]
 _Size = tuple[int, int]
-
 _SHORT_QUANTILE = 0.05
 
 
-def pair_length(pair: EncodedPair) -> int:
-    return max(len(pair[0]), len(pair[1]))
+@dataclass(frozen=True)
+class Packed:
+    """Rows of several sentences each. Side by side, a source row and its target row are one row of `ids`."""
+
+    ids: Int[np.ndarray, "rows source_length+target_length"]
+    lengths: RowLengths
+    special: SpecialIds
+
+    @property
+    def source(self) -> Int[np.ndarray, "rows source_length"]:
+        return self.ids[:, : self.lengths.source]
+
+    @property
+    def target(self) -> Int[np.ndarray, "rows target_length"]:
+        return self.ids[:, self.lengths.source :]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Any) -> "Packed":
+        return Packed(self.ids[rows], self.lengths, self.special)
+
+    def pairs(self) -> list[EncodedPair]:
+        """The sentences again, row by row."""
+        return list(map(EncodedPair, self._sentences(self.source), self._sentences(self.target)))
+
+    def _sentences(self, side: Int[np.ndarray, "rows length"]) -> list[list[int]]:
+        real = side[side != self.special.pad]
+        return [ids.tolist() for ids in np.split(real, np.flatnonzero(real == self.special.eos) + 1)[:-1]]
 
 
 class _Waiting:
@@ -48,18 +75,18 @@ class _Waiting:
         return best
 
 
-def pack(pairs: Sequence[EncodedPair], length: int) -> Packed:
+def pack(pairs: Sequence[EncodedPair], lengths: RowLengths, special: SpecialIds) -> Packed:
     """Takes pairs in order while they leave room for a short one, then tops the row up with those that fill it best."""
     sizes = [(len(source), len(target)) for source, target in pairs]
     short = np.quantile(sizes, _SHORT_QUANTILE, axis=0).astype(int).tolist() if sizes else (0, 0)
-    waiting, placed = _Waiting(sizes, length), [False] * len(pairs)
-    rows: list[Int[np.ndarray, "2 length"]] = []
+    waiting, placed = _Waiting(sizes, lengths.source), [False] * len(pairs)
+    rows: list[Int[np.ndarray, " source_length+target_length"]] = []
     upcoming = 0
     while upcoming < len(pairs):
         source: list[int] = []
         target: list[int] = []
         while upcoming < len(pairs):
-            room = (length - len(source), length - len(target))
+            room = (lengths.source - len(source), lengths.target - len(target))
             leaves_room = room[0] - sizes[upcoming][0] >= short[0] and room[1] - sizes[upcoming][1] >= short[1]
             size = sizes[upcoming] if leaves_room or not source else waiting.largest_within(*room)
             if size is None:
@@ -70,13 +97,8 @@ def pack(pairs: Sequence[EncodedPair], length: int) -> Packed:
             placed[chosen] = True
             while upcoming < len(pairs) and placed[upcoming]:
                 upcoming += 1
-        rows.append(padded([source, target], length))
-    return np.array(rows, np.int32).reshape(-1, 2, length)
-
-
-def padded(sentences: Sequence[Sequence[int]], length: int, rows: int | None = None) -> Int[np.ndarray, "rows length"]:
-    """One sentence on each row."""
-    array = np.full((rows or len(sentences), length), PAD, np.int32)
-    for row, ids in zip(array, sentences, strict=False):
-        row[: len(ids)] = ids
-    return array
+        row = np.full(sum(lengths), special.pad, np.int32)
+        row[: len(source)] = source
+        row[lengths.source : lengths.source + len(target)] = target
+        rows.append(row)
+    return Packed(np.array(rows, np.int32).reshape(-1, sum(lengths)), lengths, special)

@@ -1,7 +1,7 @@
 """How Khusainova et al. (2021) balance large and small directions: sections 4.2 and 4.3.2."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from hiertx.config import Config
 from hiertx.data.sampling import temperature_shares
@@ -12,6 +12,13 @@ from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
 
 _TEMPERATURES = {"equal": float("inf"), "size": 1.0}
+
+
+class Size(NamedTuple):
+    """Of one corpus of one direction, once it is packed."""
+
+    pairs: int
+    rows: int
 
 
 class Stream(NamedTuple):
@@ -66,19 +73,23 @@ def named_partners(text: str, directions: list[Direction]) -> dict[Direction, Di
     return partners
 
 
-def streams_of(config: Config, reports: Mapping[Direction, Mapping[str, Any]], routes: Routes) -> list[Stream]:
-    """From each direction's entry in `corpus.json`. A corpus of weight 3 counts as three copies of itself."""
-    unit = "pairs" if config.train.sentences_per_direction else "rows"
-    pairs, units = ({each: report[key] for each, report in reports.items()} for key in ("pairs", unit))
+def streams_of(config: Config, corpora: Mapping[Direction, Mapping[str, Size]], routes: Routes) -> list[Stream]:
+    """A corpus of weight 3 counts as three copies of itself."""
+
+    def drawn(size: Size) -> int:
+        return size.pairs if config.train.sentences_per_direction else size.rows
+
+    pairs = {direction: sum(size.pairs for size in own.values()) for direction, own in corpora.items()}
     if not (weights := parse_weights(config.data.weights)):
-        return build_streams(config, pairs, units, routes)
+        unweighted = {direction: sum(map(drawn, own.values())) for direction, own in corpora.items()}
+        return build_streams(config, pairs, unweighted, routes)
     parts: dict[Direction, dict[tuple[int, int], float]] = {}
-    for direction, report in reports.items():
+    for direction, own in corpora.items():
         start, parts[direction] = 0, {}
-        for name, sizes in report["corpora"].items():
-            if sizes["rows"]:
-                parts[direction][start, start + sizes["rows"]] = weights.get(name, 1) * sizes[unit]
-            start += sizes["rows"]
+        for name, size in own.items():
+            if size.rows:
+                parts[direction][start, start + size.rows] = weights.get(name, 1) * drawn(size)
+            start += size.rows
     units = {direction: sum(sizes.values()) for direction, sizes in parts.items()}
     return [
         stream._replace(share=stream.share * size / units[stream.data], rows=rows)
@@ -90,6 +101,11 @@ def streams_of(config: Config, reports: Mapping[Direction, Mapping[str, Any]], r
 def reserves_groups(config: Config) -> bool:
     """Whether each direction gets a group in every step, where they fit. That would bend shares that must be exact."""
     return not (config.data.shares == "size" or config.train.low_resource == "regularise" or config.data.weights)
+
+
+def plain_shares(config: Config, sizes: Sequence[float]) -> list[float]:
+    """Those that `data.shares` gives."""
+    return temperature_shares(sizes, _TEMPERATURES.get(config.data.shares, config.data.temperature)).tolist()
 
 
 def build_streams(
@@ -106,5 +122,5 @@ def build_streams(
         streams = own + [each for each in borrowed if each.share > 0]
         total = sum(each.share for each in streams)
         return [each._replace(share=each.share / total) for each in streams]
-    shares = temperature_shares(list(units.values()), _TEMPERATURES.get(config.data.shares, config.data.temperature))
+    shares = plain_shares(config, list(units.values()))
     return [Stream(each, each, share, ratios.get(each, 1.0)) for each, share in zip(units, shares, strict=True)]

@@ -1,14 +1,15 @@
 """Batches that hold a set number of sentences from every direction, as in Khusainova et al. (2021), section 4.2."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Int
 
-from hiertx.data.packing import EncodedPair, Packed, pack
+from hiertx.data.packing import Packed, pack
 from hiertx.data.sampling import shuffled_epochs
-from hiertx.data.special_ids import EOS, PAD
+from hiertx.data.tokenizer import EncodedPair
 
 _SIZING_STEPS = 100
 _GROWTH = 1.125
@@ -19,17 +20,21 @@ class Sentences:
     """The pairs inside packed rows, by number."""
 
     def __init__(self, packed: Packed) -> None:
-        self._packed = np.asarray(packed)
-        parts = (packed[start : start + _ROWS_AT_A_TIME, 1] for start in range(0, len(packed), _ROWS_AT_A_TIME))
-        self._before = np.concatenate([[0], *((part == EOS).sum(-1) for part in parts)]).cumsum()
+        self._packed = packed
+        parts = (packed.target[start : start + _ROWS_AT_A_TIME] for start in range(0, len(packed), _ROWS_AT_A_TIME))
+        self._before = np.concatenate([[0], *((part == packed.special.eos).sum(-1) for part in parts)]).cumsum()
         self.count = int(self._before[-1])
 
     def take(self, numbers: Int[np.ndarray, " n"]) -> list[EncodedPair]:
         rows = np.searchsorted(self._before, numbers, side="right") - 1
-        ids = self._packed[rows]
-        ends = ids == EOS
-        inside = ends.cumsum(-1) - ends == (numbers - self._before[rows])[:, None, None]
-        return [(row[0][mask[0]].tolist(), row[1][mask[1]].tolist()) for row, mask in zip(ids, inside, strict=True)]
+        chosen, places = self._packed[rows], numbers - self._before[rows]
+
+        def sentences(side: Int[np.ndarray, "n length"]) -> list[list[int]]:
+            ends = np.asarray(side) == chosen.special.eos
+            inside = ends.cumsum(-1) - ends == places[:, None]
+            return [row[mask].tolist() for row, mask in zip(np.asarray(side), inside, strict=True)]
+
+        return list(map(EncodedPair, sentences(chosen.source), sentences(chosen.target)))
 
 
 class SentenceSampler:
@@ -39,32 +44,35 @@ class SentenceSampler:
     """
 
     def __init__(self, packed: Sequence[Packed], shares: Sequence[float], total: int, seed: int) -> None:
-        self._sentences, self._seed, self._length = [Sentences(rows) for rows in packed], seed, packed[0].shape[-1]
+        self._sentences, self._seed, self._no_rows = [Sentences(rows) for rows in packed], seed, packed[0][:0]
+        # Each device asks for its part of the same step.
+        self._rows = functools.lru_cache(maxsize=1)(self._pack_step)
         self._quotas = [max(1.0, round(share * total, 6)) for share in shares]
         needs = [list(map(len, self._rows(step))) for step in range(1, _SIZING_STEPS + 1)]
         self.groups, self.rows = _usual_shape(needs)
 
-    def _rows(self, step: int) -> list[Packed]:
+    def _pack_step(self, step: int) -> list[Packed]:
         drawn = []
         for stream, (sentences, quota) in enumerate(zip(self._sentences, self._quotas, strict=True)):
             places = np.arange(int((step - 1) * quota), int(step * quota))
             chosen = shuffled_epochs(places, sentences.count, (self._seed, 1 + stream))
-            drawn.append(pack(sentences.take(chosen), self._length))
+            drawn.append(pack(sentences.take(chosen), self._no_rows.lengths, self._no_rows.special))
         return drawn
 
-    def draw(self, step: int) -> tuple[Int[np.ndarray, " groups"], Int[np.ndarray, "2 groups rows length"]]:
-        """Each group's stream, and the ids. Steps count from 1."""
-        drawn = self._rows(step)
-        rows = _grown(self.rows, _fewest_rows(list(map(len, drawn)), self.groups))
+    def rows_at(self, step: int) -> int:
+        return _grown(self.rows, _fewest_rows(list(map(len, self._rows(step))), self.groups))
+
+    def draw(self, step: int, rows: range) -> tuple[Int[np.ndarray, " groups"], list[Packed]]:
+        """Each group's stream, and those of the given rows that it has. Steps count from 1."""
+        size = self.rows_at(step)
         parts = [
-            (stream, each[at : at + rows]) for stream, each in enumerate(drawn) for at in range(0, len(each), rows)
+            (stream, packed[start : start + size])
+            for stream, packed in enumerate(self._rows(step))
+            for start in range(0, len(packed), size)
         ]
         # A spare group is all padding. It repeats a route, so it touches no further block.
-        streams = np.zeros(self.groups, np.int64)
-        ids = np.full((2, self.groups, rows, self._length), PAD, np.int32)
-        for group, (stream, part) in enumerate(parts):
-            streams[group], ids[:, group, : len(part)] = stream, part.swapaxes(0, 1)
-        return streams, ids
+        parts += [(0, self._no_rows)] * (self.groups - len(parts))
+        return np.array([stream for stream, _ in parts]), [packed[rows.start : rows.stop] for _, packed in parts]
 
 
 def _usual_shape(needs: Sequence[Sequence[int]]) -> tuple[int, int]:

@@ -1,125 +1,92 @@
 """Each layer's activations for given sentences, teacher-forced."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from hiertx.data.packing import padded
-from hiertx.data.special_ids import EOS, PAD
+from hiertx.config import ModelConfig
+from hiertx.data.tokenizer import Tokenizer
 from hiertx.errors import UserError
-from hiertx.inference.batching import batches
-from hiertx.inference.translation import Translator
+from hiertx.inference.pathway import Pathway, Sentences
 from hiertx.languages.codes import Direction
 from hiertx.model import sharding
-from hiertx.model.blocks import Parameters
-from hiertx.model.transformer import Transformer, run
+from hiertx.model.sharing import Params, Sharing
+from hiertx.model.transformer import Transformer
 
-MAX_TOKENS = 2048
-Sentences = Int[Array, "rows length"]
+_SIDES = ("encoder", "decoder")
 
 
-@functools.partial(jax.jit, static_argnames=("model", "pooled"))
-def _forward(
-    model: Transformer, parameters: Parameters, source: Sentences, target: Sentences | None, pooled: bool
-) -> Float[Array, "layers rows *length width"]:
-    """Layers in the order of `activation_names`."""
+def activation_names(config: ModelConfig, side: str) -> list[str]:
+    return [f"{side}_embeddings", *Sharing.of(config).side(side)]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _states(module: Transformer, params: Params, ids: list[Sentences]) -> dict[str, Float[Array, "rows length width"]]:
+    """`ids` has the sources, and may have the targets."""
     with jax.default_matmul_precision("highest"):
-        if target is None:
-            activations = run(model, parameters, source[None], method="encode")
-        else:
-            activations = run(model, parameters, source[None], target[None])
-    if not pooled:
-        return jnp.concatenate(list(activations.values()))
-    # Position 0 reads the tag in the encoder and BOS in the decoder. The decoder reads each piece one position late.
-    after_first = jnp.arange(source.shape[-1]) > 0
-    real = {"encoder": after_first & (source != PAD) & (source != EOS)}
-    if target is not None:
-        real["decoder"] = after_first & (target != PAD)
-    means = []
-    for name, states in activations.items():
-        weights = real[name.split("_")[0]][..., None]
-        means.append((states[0] * weights).sum(1) / jnp.maximum(weights.sum(1), 1))
-    return jnp.stack(means)
+        method = "forward" if len(ids) == 2 else "encode"
+        output: Any = module.apply({"params": params}, *(side[None] for side in ids), method=method)
+    return {name: states[0] for name, states in output.activations.items()}
 
 
-def activation_names(model: Transformer, side: str) -> list[str]:
-    layers = model.config.encoder_layers if side == "encoder" else model.config.decoder_layers
-    return [f"{side}_embeddings", *(f"{side}_{number + 1}" for number in range(layers))]
+@functools.partial(jax.jit, static_argnums=0)
+def _means(
+    module: Transformer, params: Params, ids: list[Sentences], counted: list[Bool[Array, "rows length"]]
+) -> dict[str, Float[Array, "rows width"]]:
+    means = {}
+    for name, states in _states(module, params, ids).items():
+        weights = counted[_SIDES.index(name.partition("_")[0])][..., None]
+        means[name] = (states * weights).sum(1) / jnp.maximum(weights.sum(1), 1)
+    return means
 
 
-def _encoded(translator: Translator, direction: Direction, lines: Sequence[str]) -> list[list[int]]:
-    encoded = translator.vocabulary.of(direction).encode(lines)
-    for line, pieces in zip(lines, encoded, strict=True):
-        if len(pieces) + 2 > MAX_TOKENS:
-            raise UserError(
-                f"The sentence {line[:40]!r}... has over {MAX_TOKENS} tokens, which is the limit. Split it."
-            )
-    return encoded
-
-
-def encoded_sides(
-    translator: Translator, direction: Direction, lines: Sequence[str], references: Sequence[str] | None
-) -> list[list[list[int]]]:
-    """The ids of the sources and, if there are references, of the targets."""
-    sources = [
-        translator.vocabulary.source_ids(each, direction.target) for each in _encoded(translator, direction, lines)
-    ]
-    if references is None:
-        return [sources]
-    return [sources, [[*each, EOS] for each in _encoded(translator, direction, references)]]
-
-
-def padded_batches(
-    translator: Translator, sides: Sequence[Sequence[list[int]]], batch_size: int
-) -> Iterator[tuple[list[int], list[Sentences]]]:
-    """The numbers of each batch's sentences, and an array for each side."""
-    lengths = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
-    for members, rows, length in batches(lengths, batch_size, sharding.row_shards(translator.mesh)):
-        arrays = (padded([side[index] for index in members], length, rows) for side in sides)
-        yield members, [sharding.to_devices(array, translator.mesh, "rows") for array in arrays]
+def _reading_pieces(
+    tokenizer: Tokenizer, ids: Sequence[Int[np.ndarray, "rows length"]]
+) -> list[Bool[np.ndarray, "rows length"]]:
+    """The positions of each side whose input is a piece of text. The decoder reads each piece one position late."""
+    source, *target = map(tokenizer.is_piece, ids)
+    return [source, *(np.pad(each[:, :-1], ((0, 0), (1, 0))) for each in target)]
 
 
 def sentence_activations(
-    translator: Translator,
-    lines: Sequence[str],
-    direction: Direction,
-    references: Sequence[str] | None,
-    batch_size: int = 64,
+    pathway: Pathway, direction: Direction, lines: Sequence[str], references: Sequence[str] | None, batch_size: int = 64
 ) -> dict[str, Float[np.ndarray, "sentences width"]]:
     """Means over each sentence's pieces. The decoder's layers are included if there are references."""
-    model, parameters = translator.along(direction)
-    sides = encoded_sides(translator, direction, lines, references)
-    names = [name for side in ("encoder", "decoder")[: len(sides)] for name in activation_names(model, side)]
-    means = np.zeros((len(names), len(lines), model.config.width), np.float32)
-    for members, (source, *target) in padded_batches(translator, sides, batch_size):
-        found = _forward(model, parameters, source, target[0] if target else None, pooled=True)
-        means[:, members] = sharding.to_host(found)[:, : len(members)]
-    return dict(zip(names, means, strict=True))
+    config, sides = pathway.module.config, pathway.framed(direction, lines, references)
+    names = [name for side in _SIDES[: len(sides)] for name in activation_names(config, side)]
+    means = {name: np.zeros((len(lines), config.width), np.float32) for name in names}
+    for members, ids in pathway.batches(sides, batch_size):
+        counted = pathway.to_devices(_reading_pieces(pathway.tokenizer, ids))
+        for name, found in _means(pathway.module, pathway.params, pathway.to_devices(ids), counted).items():
+            means[name][members] = sharding.to_host(found)[: len(members)]
+    return means
 
 
 def token_activations(
-    translator: Translator, inputs: dict[Direction, Sequence[str]], batch_size: int = 64
+    pathway_of: Callable[[Direction], Pathway], lines: Mapping[Direction, Sequence[str]], batch_size: int = 64
 ) -> dict[str, Float[np.ndarray, "directions tokens width"]]:
     """The encoder's states at every piece. Rows correspond only if every direction reads the same pieces."""
-    pieces, *others = (_encoded(translator, *each) for each in inputs.items())
-    for direction, other in zip(list(inputs)[1:], others, strict=True):
-        if other != pieces:
+    first = next(iter(lines))
+    pathway = pathway_of(first)
+    pieces, config = pathway.pieces(lines[first]), pathway.module.config
+    starts = np.cumsum([0, *map(len, pieces)])
+    shape = (len(lines), starts[-1], config.width)
+    states = {name: np.zeros(shape, np.float32) for name in activation_names(config, "encoder")}
+    for number, direction in enumerate(lines):
+        pathway = pathway_of(direction)
+        if pathway.pieces(lines[direction]) != pieces:
             raise UserError(
-                f"Token-level SVCCA needs identical token sequences, but {next(iter(inputs))} and {direction} read "
+                f"Token-level SVCCA needs identical token sequences, but {first} and {direction} read "
                 "different ones. Use it on directions out of one language, or compare sentence means."
             )
-    names = activation_names(translator.model, "encoder")
-    starts = np.cumsum([0, *map(len, pieces)])
-    states = np.zeros((len(names), len(inputs), starts[-1], translator.model.config.width), np.float32)
-    for number, direction in enumerate(inputs):
-        model, parameters = translator.along(direction)
-        sources = [translator.vocabulary.source_ids(each, direction.target) for each in pieces]
-        for members, (source,) in padded_batches(translator, [sources], batch_size):
-            found = sharding.to_host(_forward(model, parameters, source, None, pooled=False))
-            for row, index in enumerate(members):
-                states[:, number, starts[index] : starts[index + 1]] = found[:, row, 1 : 1 + len(pieces[index])]
-    return dict(zip(names, states, strict=True))
+        for members, ids in pathway.batches([pathway.tokenizer.as_sources(pieces, direction)], batch_size):
+            (counted,) = _reading_pieces(pathway.tokenizer, ids)
+            places = np.concatenate([np.arange(starts[index], starts[index + 1]) for index in members])
+            for name, found in _states(pathway.module, pathway.params, pathway.to_devices(ids)).items():
+                states[name][number, places] = sharding.to_host(found)[counted]
+    return states

@@ -13,11 +13,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from hiertx.data.special_ids import BOS, EOS, PAD, VOCABULARY_MULTIPLE
-from hiertx.model.blocks import Parameters
+from hiertx.data.tokenizer import SpecialIds
 from hiertx.model.kernels.attention import KeyValues
+from hiertx.model.kernels.top_k import top_k
 from hiertx.model.sharding import constrain
-from hiertx.model.transformer import Transformer, run
+from hiertx.model.sharing import Params
+from hiertx.model.transformer import Transformer
 
 
 class Hypotheses(NamedTuple):
@@ -63,19 +64,19 @@ def length_penalty(length: Int[Array, "*shape"], alpha: Float[Array, ""]) -> Flo
 
 
 @functools.partial(jax.jit, static_argnums=range(5))
-def empty_search(model: Transformer, rows: int, length: int, beams: int, steps: int) -> Search:
+def empty_search(module: Transformer, rows: int, length: int, beams: int, steps: int) -> Search:
     def zeros(keys: int) -> list[KeyValues]:
-        heads = jnp.zeros((1, rows, model.config.heads, keys, model.config.width // model.config.heads))
-        return [KeyValues(heads, heads)] * model.config.decoder_layers
+        heads = jnp.zeros((1, rows, module.config.heads, keys, module.config.width // module.config.heads))
+        return [KeyValues(heads, heads)] * module.config.decoder_layers
 
-    idle = _starting(jnp.full((rows, length), PAD), jnp.zeros(rows, jnp.int32), beams, steps)
-    return _placed(model, Search(idle, zeros(length), zeros(steps * beams)))
+    idle = _starting(jnp.full((rows, length), module.special.pad), jnp.zeros(rows, jnp.int32), beams, steps, module.special)
+    return _placed(module, Search(idle, zeros(length), zeros(steps * beams)))
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
 def continue_search(
-    model: Transformer,
-    parameters: Parameters,
+    module: Transformer,
+    params: Params,
     search: Search,
     arrivals: Arrivals,
     is_text: Bool[Array, " vocabulary"],
@@ -84,44 +85,45 @@ def continue_search(
 ) -> tuple[Search, Bool[Array, " rows"]]:
     """Takes the arrivals in, searches until `wanted_idle` rows are idle, and says which are.
 
-    `model` is float32 and has one block per layer.
+    `module` is float32 and has one block per layer.
     """
     source, limits, places = arrivals
-    starting = _starting(source, limits, *search.rows.alive.tokens.shape[1:])
+    _, beams, steps = search.rows.alive.tokens.shape
+    starting = _starting(source, limits, beams, steps, module.special)
     rows = jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), search.rows, starting)
-    encoded = run(model, parameters, source[None], method="remember")
+    encoded = module.apply({"params": params}, source[None], method="remember")
     memory = jax.tree.map(lambda old, new: old.at[:, places].set(new, mode="drop"), search.memory, encoded)
     rows, caches = jax.lax.while_loop(
         lambda state: state[0].idle.sum() < wanted_idle,
-        lambda state: _advance(model, parameters, memory, is_text, alpha, *state),
+        lambda state: _advance(module, params, memory, is_text, alpha, *state),
         (rows, search.caches),
     )
-    return _placed(model, Search(rows, memory, caches)), rows.idle
+    return _placed(module, Search(rows, memory, caches)), rows.idle
 
 
-def _placed(model: Transformer, search: Search) -> Search:
+def _placed(module: Transformer, search: Search) -> Search:
     """With the same sharding going in and coming out, one compiled program serves every call."""
-    return Search(constrain(search.rows, model.mesh, "rows"), *constrain(search[1:], model.mesh, "tokens"))
+    return Search(constrain(search.rows, module.mesh, "rows"), *constrain(search[1:], module.mesh, "tokens"))
 
 
-def _starting(source: Int[Array, "rows length"], limits: Int[Array, " rows"], beams: int, steps: int) -> Rows:
+def _starting(source: Int[Array, "rows length"], limits: Int[Array, " rows"], beams: int, steps: int, special: SpecialIds) -> Rows:
     rows = len(source)
     nothing = Hypotheses(jnp.zeros((rows, beams, steps), jnp.int32), jnp.full((rows, beams), -jnp.inf, jnp.float32))
     return Rows(
         position=jnp.zeros(rows, jnp.int32),
         limit=limits,
-        previous=jnp.full((rows, beams), BOS, jnp.int32),
+        previous=jnp.full((rows, beams), special.bos, jnp.int32),
         alive=nothing._replace(scores=nothing.scores.at[:, 0].set(0.0)),
         finished=nothing,
         done=limits == 0,
         ancestors=jnp.zeros((rows, beams, steps * beams), bool),
-        source_mask=source != PAD,
+        source_mask=source != special.pad,
     )
 
 
 def _advance(
-    model: Transformer,
-    parameters: Parameters,
+    module: Transformer,
+    params: Params,
     memory: list[KeyValues],
     is_text: Bool[Array, " vocabulary"],
     alpha: Float[Array, ""],
@@ -131,23 +133,23 @@ def _advance(
     _, beams, steps = rows.alive.tokens.shape
     position, length, busy = rows.position[:, None, None], rows.position + 1, ~rows.idle
     ancestors = rows.ancestors | (jnp.arange(steps * beams) == position * beams + jnp.arange(beams)[:, None])
-    logits, caches = run(
-        model, parameters, rows.previous[None], jnp.minimum(rows.position, steps - 1), caches, ancestors[None], memory,
+    logits, caches = module.apply(
+        {"params": params}, rows.previous[None], jnp.minimum(rows.position, steps - 1), caches, ancestors[None], memory,
         rows.source_mask[None, :, None], method="decode_step",
     )  # fmt: skip
-    is_eos = jnp.arange(len(is_text)) == EOS
+    is_eos = jnp.arange(len(is_text)) == module.special.eos
     allowed = jnp.where((length >= rows.limit)[:, None, None], is_eos, is_text | (is_eos & (position > 0)))
     so_far = rows.alive.scores - jax.nn.logsumexp(logits, -1)
     # At most `beams` candidates end here, so twice as many always leave a full beam alive.
-    scores, flat = _top_k(jnp.where(allowed, so_far[..., None] + logits, -jnp.inf), 2 * beams)
+    scores, flat = top_k(jnp.where(allowed, so_far[..., None] + logits, -jnp.inf), 2 * beams)
     parents, tokens = jnp.divmod(flat, len(is_text))
     extended = jnp.where(jnp.arange(steps) == position, tokens[..., None], _rows_of(rows.alive.tokens, parents))
 
     penalty = length_penalty(length, alpha)
-    ends = (tokens == EOS) & (jnp.arange(2 * beams) < beams) & busy[:, None]
+    ends = (tokens == module.special.eos) & (jnp.arange(2 * beams) < beams) & busy[:, None]
     ended = jnp.where(ends, scores / penalty[:, None], -jnp.inf)
     best, kept = jax.lax.top_k(jnp.concatenate([rows.finished.scores, ended], axis=1), beams)
-    going, chosen = jax.lax.top_k(jnp.where(tokens == EOS, -jnp.inf, scores), beams)
+    going, chosen = jax.lax.top_k(jnp.where(tokens == module.special.eos, -jnp.inf, scores), beams)
     return rows._replace(
         position=rows.position + busy,
         previous=jnp.take_along_axis(tokens, chosen, axis=1),
@@ -156,17 +158,6 @@ def _advance(
         done=rows.done | (busy & ((length >= rows.limit) | (going[:, 0] / penalty <= best[:, -1]))),
         ancestors=_rows_of(ancestors, jnp.take_along_axis(parents, chosen, axis=1)),
     ), caches
-
-
-def _top_k(
-    totals: Float[Array, "rows beams vocabulary"], k: int
-) -> tuple[Float[Array, "rows k"], Int[Array, "rows k"]]:
-    """The best k lie in the k blocks with the highest maxima, and a maximum costs far less than a sort."""
-    blocks = totals.reshape(len(totals), -1, VOCABULARY_MULTIPLE)
-    _, chosen = jax.lax.top_k(blocks.max(-1), min(k, blocks.shape[1]))
-    scores, flat = jax.lax.top_k(_rows_of(blocks, chosen).reshape(len(totals), -1), k)
-    block, within = jnp.divmod(flat, VOCABULARY_MULTIPLE)
-    return scores, jnp.take_along_axis(chosen, block, axis=1) * VOCABULARY_MULTIPLE + within
 
 
 def _rows_of(array: Array, chosen: Int[Array, "rows count"]) -> Array:

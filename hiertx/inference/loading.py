@@ -1,50 +1,50 @@
-"""A workdir's model, ready to translate."""
+"""A workdir's model."""
 
+import dataclasses
+import functools
+
+import jax
 from jax.sharding import Mesh
 
-from hiertx.config import MeshConfig
+from hiertx.config import Config, MeshConfig
 from hiertx.errors import UserError
-from hiertx.inference.translation import Translator
+from hiertx.inference.model import Model, TrainingText
 from hiertx.model import sharding
-from hiertx.model.blocks import Parameters, parameter_shapes
-from hiertx.model.transformer import Transformer
+from hiertx.model.transformer import initial_params, param_shapes
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.workdir import Workdir
-from hiertx.training.step import initial_state, state_shapes
 
 
-def inference_mesh(workdir: Workdir) -> Mesh:
+def inference_mesh(config: Config) -> Mesh:
     """The mesh that the model trained on, if these devices can form it; otherwise all of them, data-parallel."""
-    config = workdir.config()
     try:
         return sharding.make_mesh(config.mesh, config.model)
     except UserError:
         return sharding.make_mesh(MeshConfig())
 
 
-def model_of(workdir: Workdir, mesh: Mesh) -> Transformer:
-    return Transformer(workdir.config().model, workdir.vocabulary().size, workdir.routes().block_counts, mesh)
-
-
-def translator_of(workdir: Workdir, mesh: Mesh, parameters: Parameters) -> Translator:
-    return Translator(
-        model=model_of(workdir, mesh),
-        parameters=parameters,
-        vocabulary=workdir.vocabulary(),
-        routes=workdir.routes(),
-        row_length=workdir.longest_row(),
-        longest_sources=workdir.longest_sources(),
+def without_weights(workdir: Workdir, mesh: Mesh | None = None) -> Model:
+    """Its `params` are only shapes, each with its place on the mesh."""
+    config, corpus, routes = workdir.config(), workdir.corpus(), workdir.routes()
+    trained_on = TrainingText(
+        pairs=corpus.pairs,
+        longest_row=corpus.longest_row,
+        longest_sources=corpus.longest_sources,
+        piece_counts=dict(zip(routes.languages, workdir.piece_counts(), strict=True)),
     )
+    model = Model(config, {}, routes, workdir.tokenizer(), mesh or inference_mesh(config), trained_on, workdir=workdir)
+    return model.with_params(sharding.with_shardings(param_shapes(model.module), model.mesh))
 
 
-def restore(workdir: Workdir, mesh: Mesh, step: int | None = None) -> tuple[Translator, int]:
+def load_model(workdir: Workdir, step: int | None = None, mesh: Mesh | None = None) -> Model:
     """By default, the checkpoint with the best mean dev score."""
-    shapes = sharding.with_shardings(parameter_shapes(model_of(workdir, mesh)), mesh)
-    parameters, step = Checkpoints(workdir).parameters(shapes, step)
-    return translator_of(workdir, mesh, parameters), step
+    model = without_weights(workdir, mesh)
+    params, step = Checkpoints(workdir).parameters(model.params, step)
+    return dataclasses.replace(model, params=params, step=step)
 
 
-def untrained(workdir: Workdir, mesh: Mesh) -> Translator:
-    """The model with the random weights that its seed gives."""
-    model, config = model_of(workdir, mesh), workdir.config()
-    return translator_of(workdir, mesh, initial_state(model, config, state_shapes(model, config)).parameters)
+def untrained(model: Model) -> Model:
+    """With the random weights that its seed gives."""
+    placed = sharding.for_weights(param_shapes(model.module), model.mesh)
+    initialise = jax.jit(functools.partial(initial_params, model.module), out_shardings=placed)
+    return model.with_params(initialise(model.config.seed))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import regex
 
-from hiertx.data.vocabulary import Vocabulary
+from hiertx.data.tokenizer import Tokenizer
 
 # Unicode's list lacks the Tibetan stop and the usual way to type the Ethiopic one, and has the Burmese comma.
 _STOP = r"(?!၊)[\p{Sentence_Terminal}…།]|፡፡"
@@ -31,16 +31,16 @@ class Part(NamedTuple):
     starts_sentence: bool
 
 
-def cut(lines: Sequence[str], vocabulary: Vocabulary, room: int, longest: int) -> list[list[Part]]:
+def cut(lines: Sequence[str], tokenizer: Tokenizer, room: int, longest: int) -> list[list[Part]]:
     """Each clean line as parts of at most `room` pieces. A line of up to `longest` is one, an empty line none.
 
     Each sentence of a longer line is apart even where two would fit, since a model that was trained on single sentences
     stops after one.
     """
     cut_lines = []
-    for line, whole in zip(lines, vocabulary.encode(lines), strict=True):
-        encoded = [whole] if len(whole) <= min(room, longest) else vocabulary.encode(sentences(line))
-        cut_lines.append([part for pieces in encoded for part in _between_words(pieces, vocabulary, room)])
+    for line, whole in zip(lines, tokenizer.encode(lines), strict=True):
+        encoded = [whole] if len(whole) <= min(room, longest) else tokenizer.encode(sentences(line))
+        cut_lines.append([part for pieces in encoded for part in _between_words(pieces, tokenizer, room)])
     return cut_lines
 
 
@@ -68,14 +68,14 @@ def _ends_sentence(end: regex.Match[str], has_capitals: bool) -> bool:
     return stops != "." or not _ABBREVIATION.fullmatch(before)
 
 
-def _between_words(pieces: list[int], vocabulary: Vocabulary, room: int) -> list[Part]:
+def _between_words(pieces: list[int], tokenizer: Tokenizer, room: int) -> list[Part]:
     """Parts of about equal length. Where there are no words, the bytes of a character at least stay together."""
     parts, start = [], 0
     while (remaining := len(pieces) - start) > room:
         even_end = start + math.ceil(remaining / math.ceil(remaining / room))
         places = range(even_end, start, -1)
-        at_word = next((at for at in places if vocabulary.starts_word(pieces[at])), None)
-        end = at_word or next((at for at in places if vocabulary.starts_character(pieces[at])), even_end)
+        at_word = next((at for at in places if tokenizer.starts_word(pieces[at])), None)
+        end = at_word or next((at for at in places if tokenizer.starts_character(pieces[at])), even_end)
         parts.append(Part(pieces[start:end], starts_sentence=start == 0))
         start = end
     return [*parts, Part(pieces[start:], starts_sentence=start == 0)] if pieces else []

@@ -1,42 +1,90 @@
-"""`hiertx.load`, and the model that it returns."""
+"""A model that is ready to use: what `hiertx.load` and `hiertx.train` return."""
 
+import dataclasses
+import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
 from etils import epath
-from jaxtyping import Array, Float
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
 
-from hiertx.data.text import clean
+from hiertx.config import Config
+from hiertx.data.text import clean_written
+from hiertx.data.tokenizer import Tokenizer
 from hiertx.errors import UserError
 from hiertx.inference.activations import sentence_activations
+from hiertx.inference.evaluation import Evaluation, EvaluationRequest, evaluate
 from hiertx.inference.likelihood import log_probabilities
-from hiertx.inference.loading import inference_mesh, restore
-from hiertx.inference.translation import SearchOptions, Translation
+from hiertx.inference.pathway import Pathway
+from hiertx.inference.translation import SearchOptions, Translation, best_translations, ranked_translations
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
+from hiertx.model.sharing import Params, Sharing
+from hiertx.model.transformer import Transformer, computed_by
 from hiertx.store.workdir import Workdir
-from hiertx.training.setup import corpus_sizes
 
 log = logging.getLogger(__name__)
 
 
-def load(workdir: epath.PathLike, *, step: int | None = None) -> "Model":
-    """Loads the checkpoint with the best mean dev BLEU, or that of `step`."""
-    return Model(Workdir.open(workdir), step)
+@dataclass(frozen=True)
+class TrainingText:
+    """What a model knows of the text that it, and the models that it started from, trained on."""
+
+    pairs: Mapping[Direction, int]
+    # In tokens. They decide where a long line is cut.
+    longest_row: int
+    longest_sources: Mapping[str, int]
+    # For each language, so that output in the wrong one can be told.
+    piece_counts: Mapping[str, Int[np.ndarray, " vocabulary"]]
 
 
+def inference_module(config: Config, routes: Routes, tokenizer: Tokenizer) -> Transformer:
+    own = dataclasses.replace(computed_by(config.model), dtype="float32", remat=False)
+    return Transformer(own, tokenizer.size, Sharing.of(config.model, routes), tokenizer.special)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    def __init__(self, workdir: Workdir, step: int | None) -> None:
-        self._translator, self._step = restore(workdir, inference_mesh(workdir), step)
-        self._trained = list(corpus_sizes(workdir))
-        self._noted: set[Direction] = set()
+    """A trained model, with all that it needs to translate.
+
+    `params` is a tree of arrays by layer, part and name. Each has a leading axis of blocks, and `routes` says which
+    block each language uses. `step` and `workdir` say where it was loaded from, if it was.
+    """
+
+    config: Config
+    params: Params
+    routes: Routes
+    tokenizer: Tokenizer
+    mesh: Mesh
+    trained_on: TrainingText
+    step: int | None = None
+    workdir: Workdir | None = None
+
+    def __repr__(self) -> str:
+        return f"<hiertx.Model for {', '.join(self.directions)}, step {self.step}>"
 
     @property
     def directions(self) -> list[str]:
         """The directions that the model was trained on, such as `"tr-de"`."""
-        return [str(direction) for direction in self._trained]
+        return [str(direction) for direction in self.trained_on.pairs]
+
+    @functools.cached_property
+    def module(self) -> Transformer:
+        """The Flax module, in float32: `module.apply({"params": model.params}, sources, targets, route)`."""
+        return inference_module(self.config, self.routes, self.tokenizer)
+
+    def route(self, src: str, tgt: str) -> Int[Array, " layers"]:
+        """The block that this direction uses in each encoder layer, and then in each decoder layer."""
+        return jnp.array(self.routes.path(self.direction(src, tgt)), jnp.int32)
+
+    def with_params(self, params: Params) -> "Model":
+        """The same model with other weights, such as those from a training loop of your own."""
+        return dataclasses.replace(self, params=params, step=None)
 
     def translate(
         self,
@@ -71,11 +119,11 @@ class Model:
         options = SearchOptions(max(n, SearchOptions.beam) if beam is None else beam, length_penalty, batch_size)
         if not 1 <= n <= options.beam:
             raise UserError(f"n_best must be between 1 and the beam ({options.beam}), not {n}.")
-        direction, sources = self._direction(pivot or src, tgt), _cleaned(lines)
+        direction, sources = self.direction(pivot or src, tgt), _cleaned(lines)
         if pivot:
-            first = self._direction(src, pivot)
-            sources = self._translator.best({first: sources}, options)[first]
-        return [ranked[:n] for ranked in self._translator.ranked({direction: sources}, options)[direction]]
+            first = self.direction(src, pivot)
+            sources = best_translations(self, {first: sources}, options)[first]
+        return [ranked[:n] for ranked in ranked_translations(self, {direction: sources}, options)[direction]]
 
     def score(
         self,
@@ -88,8 +136,8 @@ class Model:
     ) -> list[tuple[float, int]]:
         """Each reference's natural log-probability given its line, and its number of tokens. Both include EOS."""
         sources, batch_size = _cleaned(lines), SearchOptions(batch_size=batch_size).batch_size
-        targets = _one_for_each(references, sources)
-        return log_probabilities(self._translator, sources, targets, self._direction(src, tgt), batch_size)
+        targets, direction = _one_for_each(references, sources), self.direction(src, tgt)
+        return log_probabilities(self.pathway(direction), direction, sources, targets, batch_size)
 
     def activations(
         self,
@@ -101,30 +149,57 @@ class Model:
         batch_size: int = SearchOptions.batch_size,
     ) -> dict[str, Float[Array, "sentences width"]]:
         """Each layer's output, averaged over a sentence's pieces. With `references`, the decoder's layers too."""
-        sources = _cleaned(lines)
+        sources, batch_size = _cleaned(lines), SearchOptions(batch_size=batch_size).batch_size
         targets = None if references is None else _one_for_each(references, sources)
-        batch_size = SearchOptions(batch_size=batch_size).batch_size
-        means = sentence_activations(self._translator, sources, self._direction(src, tgt), targets, batch_size)
+        direction = self.direction(src, tgt)
+        means = sentence_activations(self.pathway(direction), direction, sources, targets, batch_size)
         return {name: jnp.asarray(array) for name, array in means.items()}
 
-    def _direction(self, src: str, tgt: str) -> Direction:
-        direction = known_direction(self._translator.routes, self._trained, src, tgt)
-        if direction not in self._trained and direction not in self._noted:
+    def evaluate(
+        self,
+        split: str = "test",
+        *,
+        data: epath.PathLike | None = None,
+        directions: str | Sequence[str] | None = None,
+        hypotheses: epath.PathLike | Sequence[epath.PathLike] = (),
+        spbleu: bool | str = False,
+        beam: int = SearchOptions.beam,
+        length_penalty: float = SearchOptions.length_penalty,
+        batch_size: int = SearchOptions.batch_size,
+        out: epath.PathLike | None = None,
+        save: bool = False,
+    ) -> Evaluation:
+        """sacreBLEU's scores on a split of the model's workdir, or of the corpus folder `data`.
+
+        The result is the dict that `hiertx evaluate --json` prints, and the arguments are that command's flags. The
+        translations are written to `out`, or with `save` to the workdir's `evaluation/`.
+        """
+        options = SearchOptions(beam, length_penalty, batch_size)
+        return evaluate(self, EvaluationRequest(split, options, data, directions, hypotheses, spbleu), out, save)
+
+    def direction(self, src: str, tgt: str) -> Direction:
+        """The two languages as the model spells them."""
+        sources, targets = self.routes.encoder.languages, self.routes.decoder.languages
+        source, target = codes.match(src, sources), codes.match(tgt, targets)
+        if source is None or target is None:
+            raise UserError(
+                f"This model cannot translate {f'from {src}' if source is None else f'into {tgt}'}. Its sources are "
+                f"{', '.join(sources)} and its targets are {', '.join(targets)}; "
+                f"it was trained on {', '.join(self.directions)}."
+            )
+        direction = Direction(source, target)
+        if direction not in self.trained_on.pairs and direction not in self._noted:
             self._noted.add(direction)
             log.warning("%s is zero-shot: the model knows both languages, but was not trained on this pair", direction)
         return direction
 
+    @functools.cached_property
+    def _noted(self) -> set[Direction]:
+        return set()
 
-def known_direction(routes: Routes, trained: Iterable[Direction], src: str, tgt: str) -> Direction:
-    """The two languages as the model spells them."""
-    source, target = codes.match(src, routes.encoder.languages), codes.match(tgt, routes.decoder.languages)
-    if source is None or target is None:
-        raise UserError(
-            f"This model cannot translate {f'from {src}' if source is None else f'into {tgt}'}. Its sources are "
-            f"{', '.join(routes.encoder.languages)} and its targets are {', '.join(routes.decoder.languages)}; "
-            f"it was trained on {', '.join(map(str, trained))}."
-        )
-    return Direction(source, target)
+    def pathway(self, direction: Direction) -> Pathway:
+        route = np.array(self.routes.path(direction), np.int32)
+        return Pathway.through(self.module, self.params, route, self.tokenizer.of(direction), self.mesh)
 
 
 def _one_for_each(references: Iterable[str], sources: list[str]) -> list[str]:
@@ -137,4 +212,4 @@ def _one_for_each(references: Iterable[str], sources: list[str]) -> list[str]:
 def _cleaned(lines: Iterable[str]) -> list[str]:
     if isinstance(lines, str):
         raise UserError("Give a list of sentences, not one string.")
-    return [clean(line.removeprefix("\ufeff")) for line in lines]
+    return list(map(clean_written, lines))

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
-from jaxtyping import Bool
 
-from hiertx.data.packing import padded
 from hiertx.inference.batching import SMALL_BATCH, Bucketed, buckets
 from hiertx.inference.beam_search import Arrivals, continue_search, empty_search
+from hiertx.inference.pathway import Pathway
 from hiertx.model import sharding
-from hiertx.model.blocks import Parameters
-from hiertx.model.transformer import Transformer
 
 Ranked = list[tuple[list[int], float]]
 
@@ -27,9 +24,7 @@ def output_limit(source_length: int) -> int:
 
 @dataclass(frozen=True)
 class Scheduler:
-    model: Transformer
-    parameters: Parameters
-    is_text: Bool[np.ndarray, " vocabulary"]
+    pathway: Pathway
     beams: int
     alpha: float
     batch_size: int
@@ -40,24 +35,23 @@ class Scheduler:
         A beam attends to its whole cache, and few outputs come near their limit. So a sentence first tries a short
         cache, and starts again with a full one if it runs out. The result is the same.
         """
-        assert self.model.mesh is not None
         found: dict[int, Ranked] = {}
         for short in (True, False) if self.beams > 1 else (False,):
             left = [index for index in range(len(sources)) if index not in found]
             waiting = [sources[index] for index in left]
             # The few that run on would keep a large batch going with most of its rows empty.
             size = min(self.batch_size, SMALL_BATCH) if len(left) < len(sources) / 8 else self.batch_size
-            for bucket in buckets(list(map(len, waiting)), size, sharding.row_shards(self.model.mesh)):
+            for bucket in buckets(list(map(len, waiting)), size, sharding.row_shards(self.pathway.mesh)):
                 steps = bucket.length + _FIRST_TRY_EXTRA_STEPS if short else output_limit(bucket.length)
                 found |= {left[member]: ranked for member, ranked in self._finished(waiting, bucket, steps)}
         return [found[index] for index in range(len(sources))]
 
     def _finished(self, sources: Sequence[list[int]], bucket: Bucketed, steps: int) -> Iterator[tuple[int, Ranked]]:
-        mesh, (waiting, rows, length) = self.model.mesh, bucket
-        assert mesh is not None
-        shards = sharding.row_shards(mesh)
+        module, params, tokenizer = self.pathway.module, self.pathway.params, self.pathway.tokenizer
+        (waiting, rows, length), shards = bucket, sharding.row_shards(self.pathway.mesh)
+        is_text = tokenizer.is_piece(np.arange(module.vocab_size))
         at_once = -(-rows // (_REFILLS_PER_BATCH * shards)) * shards
-        search = empty_search(self.model, rows, length, self.beams, steps)
+        search = empty_search(module, rows, length, self.beams, steps)
         occupants = np.full(rows, _VACANT)
         # The longest go first, so that the batch empties quickly at the end.
         waiting = waiting[::-1]
@@ -67,11 +61,12 @@ class Scheduler:
             places[: len(members)] = np.flatnonzero(occupants == _VACANT)[: len(members)]
             limits[: len(members)] = [output_limit(len(sources[member])) for member in members]
             occupants[places[: len(members)]] = members
-            source = padded([sources[member] for member in members], length, at_once)
-            arrivals = Arrivals(*(sharding.to_devices(array, mesh, "rows") for array in (source, limits, places)))
+            spare: list[list[int]] = [[]] * (at_once - len(members))
+            source = tokenizer.pad([sources[member] for member in members] + spare, length)
+            arrivals = Arrivals(*self.pathway.to_devices([source, limits, places]))
             wanted_idle = np.int32(at_once if start + at_once < len(waiting) else rows)
             search, idle = continue_search(
-                self.model, self.parameters, search, arrivals, self.is_text, np.float32(self.alpha), wanted_idle
+                module, params, search, arrivals, is_text, np.float32(self.alpha), wanted_idle
             )
             outcome = (idle, search.rows.done, search.rows.finished)
             idle, done, (tokens, scores) = jax.tree.map(sharding.to_host, outcome)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sacrebleu.metrics import BLEU
@@ -11,8 +11,11 @@ from hiertx.data.evaluation_set import EvaluationSet
 from hiertx.data.text import Pair, clean_written
 from hiertx.inference.metrics import bleu_metric, metrics_for
 from hiertx.inference.off_target import LanguageGuesser
-from hiertx.inference.translation import SearchOptions, Translator
+from hiertx.inference.translation import SearchOptions, best_translations
 from hiertx.languages.codes import Direction
+
+if TYPE_CHECKING:
+    from hiertx.inference.model import Model
 
 
 def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
@@ -21,10 +24,10 @@ def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def greedy_bleu(translator: Translator, sets: Mapping[Direction, Sequence[Pair]]) -> dict[Direction, float]:
+def greedy_bleu(model: "Model", sets: Mapping[Direction, Sequence[Pair]]) -> dict[Direction, float]:
     sources = {direction: [source for source, _ in pairs] for direction, pairs in sets.items()}
     scores = {}
-    for direction, lines in translator.best(sources, SearchOptions(beam=1)).items():
+    for direction, lines in best_translations(model, sources, SearchOptions(beam=1)).items():
         references = [target for _, target in sets[direction]]
         scores[direction] = bleu_metric(references).corpus_score(lines, [references]).score
     return scores

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Sequence
 
+from etils import epath
+
 from hiertx.data.corpus import CorpusFolder
 from hiertx.data.evaluation_set import EvaluationSet
 from hiertx.data.sources import Sources
@@ -14,12 +16,19 @@ log = logging.getLogger(__name__)
 
 
 def find_sets(
-    workdir: Workdir, split: str, directions: Sequence[Direction], data: str | None, needs_all: bool
+    place: Workdir | epath.PathLike | None, split: str, directions: Sequence[Direction], needs_all: bool
 ) -> dict[Direction, EvaluationSet]:
-    corpus = CorpusFolder(data) if data else None
+    """`place` is a workdir, or a corpus folder."""
+    if place is None:
+        raise UserError("This model has no workdir, and so no dev or test set. Name a corpus folder in data.")
+    holder = place if isinstance(place, Workdir) else CorpusFolder(place)
+    corpus = holder if isinstance(holder, CorpusFolder) else None
     found = {}
     for direction in directions:
-        lines = _from_folder(corpus, split, direction) if corpus else _from_workdir(workdir, split, direction)
+        if isinstance(holder, Workdir):
+            lines = _from_workdir(holder, split, direction)
+        else:
+            lines = _from_folder(holder, split, direction)
         if lines and lines.pairs():
             found[direction] = lines
     missing = [direction for direction in directions if direction not in found]
@@ -27,7 +36,7 @@ def find_sets(
     near = "".join(dict.fromkeys(corpus.near_misses(direction) for direction in missing)) if corpus else ""
     if missing and (needs_all or not found):
         raise UserError(
-            f"{data or workdir.root} has no {split} split for {names}.{near} "
+            f"{place.root if isinstance(place, Workdir) else place} has no {split} split for {names}.{near} "
             f"Give a folder with {split} files in --data, or choose another --split."
         )
     if missing:

@@ -10,11 +10,10 @@ from jaxtyping import Float, PyTree
 
 from hiertx.config import MAX_ROW_LENGTH
 from hiertx.errors import UserError
+from hiertx.inference.pathway import Pathway
 from hiertx.inference.scheduling import output_limit
-from hiertx.inference.translation import Translator
 from hiertx.interop.cleaning_rules import model_that_cleans
-from hiertx.languages.codes import Direction
-from hiertx.model.kernels.operations import NORM_EPSILON
+from hiertx.model.kernels.norm import NORM_EPSILON
 from hiertx.model.transformer import sinusoids
 
 # The output bias of a tag or special id, which our own search never emits either.
@@ -26,21 +25,21 @@ def check_can_export() -> None:
         raise UserError("Exporting needs CTranslate2. Install it with pip install ctranslate2.")
 
 
-def export(translator: Translator, direction: Direction, out: Path, dtype: str) -> None:
+def export(pathway: Pathway, out: Path, dtype: str) -> None:
     """Writes the model's files into the existing folder `out`."""
-    spec = _spec(translator, direction)
+    spec = _spec(pathway)
     spec.validate()
     spec.optimize(quantization=dtype)
     spec.save(str(out))
-    (out / "sentencepiece.model").write_bytes(model_that_cleans(translator.vocabulary.of(direction).model))
+    (out / "sentencepiece.model").write_bytes(model_that_cleans(pathway.tokenizer.model))
 
 
-def _spec(translator: Translator, direction: Direction) -> Any:
+def _spec(pathway: Pathway) -> Any:
     from ctranslate2.specs import TransformerSpec
 
-    config, vocabulary = translator.model.config, translator.vocabulary.of(direction)
-    weights = jax.tree.map(lambda stack: np.array(stack)[0], translator.along(direction)[1])
-    table = weights["embedding"]["table"][: vocabulary.size]
+    config, tokenizer = pathway.module.config, pathway.tokenizer
+    weights = jax.tree.map(lambda stack: np.array(stack)[0], pathway.params)
+    table = weights["embedding"]["table"][: tokenizer.size]
     positions = np.asarray(sinusoids(jax.numpy.arange(output_limit(MAX_ROW_LENGTH)), config.width))
 
     spec = TransformerSpec.from_config((config.encoder_layers, config.decoder_layers), config.heads)
@@ -51,11 +50,13 @@ def _spec(translator: Translator, direction: Direction) -> Any:
             _set_layer(layer, weights[f"{name}_{number}"], config.heads)
     for user in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
         user.weight = table.copy()  # Quantising scales each one in place.
-    spec.decoder.projection.bias = np.where(vocabulary.is_output(vocabulary.size), 0, _NEVER).astype(np.float32)
+    ids = np.arange(tokenizer.size)
+    is_output = tokenizer.is_piece(ids) | (ids == tokenizer.special.eos)
+    spec.decoder.projection.bias = np.where(is_output, 0, _NEVER).astype(np.float32)
     spec.config.add_source_eos = True
     spec.config.layer_norm_epsilon = NORM_EPSILON
-    spec.register_source_vocabulary(vocabulary.pieces())
-    spec.register_target_vocabulary(vocabulary.pieces())
+    spec.register_source_vocabulary(tokenizer.pieces())
+    spec.register_target_vocabulary(tokenizer.pieces())
     return spec
 
 

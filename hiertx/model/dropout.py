@@ -27,6 +27,10 @@ class Dropout:
         """An independent stream for one place in the network."""
         return self if self.bits is None else Dropout(_mix(self.bits + jnp.uint32(site + 1)), self.rate)
 
+    def first(self, length: int) -> "Dropout":
+        """For the side whose rows are the shorter ones."""
+        return self if self.bits is None else Dropout(self.bits[..., :length], self.rate)
+
     def __call__(self, x: Float[Array, "groups rows length width"]) -> Float[Array, "groups rows length width"]:
         if self.bits is None or self.rate == 0:
             return x

@@ -1,10 +1,12 @@
-"""The parts of a pre-norm Transformer layer, on stacked weights.
+"""The parts of a pre-norm Transformer layer. To try another kind of layer, change this file.
 
-Inputs are `[groups, rows, length, width]`. Every weight has a leading axis of `blocks`: either 1, when all groups share
-it, or one block for each group. Only at initialisation is it the whole stack.
+Inputs are `[groups, rows, length, width]`. Make weights with `Dense`, `Norm` or `stacked`, which give each group its own
+block. Routing, the optimizer, checkpoints and search then need no change.
 """
 
+import dataclasses
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,16 +17,35 @@ from jaxtyping import Array, Float, Int
 from hiertx.backend import matmul_dtype
 from hiertx.config import ModelConfig
 from hiertx.model.dropout import Dropout
-from hiertx.model.kernels.attention import Heads, KeyValues, Mask, attend
-from hiertx.model.kernels.operations import Tokens, project, standardise
+from hiertx.model.kernels.attention import Heads, KeyValues, Mask, Weights, attend, plain_attend
+from hiertx.model.kernels.matmul import Tokens, plain_project, project
+from hiertx.model.kernels.norm import plain_standardise, standardise
 from hiertx.model.sharding import constrain
+from hiertx.model.sharing import Sharing
 
 
 @dataclass(frozen=True)
 class LayerSpec:
+    """Where a module stands in the model. `tuned` chooses the fast kernels over their plain forms."""
+
     config: ModelConfig
-    blocks: int
+    sharing: Sharing
     mesh: Mesh | None
+    tuned: bool
+    layer: str = ""
+    part: str = ""
+
+    def at(self, **place: str) -> "LayerSpec":
+        return dataclasses.replace(self, **place)  # type: ignore[arg-type]
+
+
+def stacked(
+    module: nn.Module, spec: LayerSpec, name: str, init: nn.initializers.Initializer, shape: tuple[int, ...]
+) -> Float[Array, "#groups *shape"]:
+    """A weight that is made as a stack of blocks, and is used as one block for each group, or as one for all."""
+    if module.is_initializing():
+        return module.param(name, init, (spec.sharing.blocks(spec.layer, spec.part), *shape))[:1]
+    return module.variables["params"][name]
 
 
 class Dense(nn.Module):
@@ -34,12 +55,13 @@ class Dense(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "groups rows length inputs"]) -> Float[Array, "groups rows length features"]:
-        blocks, dtype = self.spec.blocks, matmul_dtype(self.spec.config.dtype)
+        dtype = matmul_dtype(self.spec.config.dtype)
         init = nn.initializers.xavier_uniform(batch_axis=(0,))
-        kernel = self.param("kernel", init, (blocks, x.shape[-1], self.features)).astype(dtype)
-        y = project(x.astype(dtype), kernel[:1] if self.is_initializing() else kernel)
+        kernel = stacked(self, self.spec, "kernel", init, (x.shape[-1], self.features))
+        y = (project if self.spec.tuned else plain_project)(x.astype(dtype), kernel.astype(dtype))
         if self.use_bias:
-            y += _per_group(self, "bias", nn.initializers.zeros, self.features).astype(dtype)
+            bias = stacked(self, self.spec, "bias", nn.initializers.zeros, (self.features,))
+            y += bias[:, None, None].astype(dtype)
         return y
 
 
@@ -48,21 +70,38 @@ class Norm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Tokens) -> Tokens:
-        scale = _per_group(self, "scale", nn.initializers.ones, x.shape[-1])
-        bias = _per_group(self, "bias", nn.initializers.zeros, x.shape[-1])
-        return standardise(x) * scale + bias
+        scale = stacked(self, self.spec, "scale", nn.initializers.ones, x.shape[-1:])
+        bias = stacked(self, self.spec, "bias", nn.initializers.zeros, x.shape[-1:])
+        standardised = (standardise if self.spec.tuned else plain_standardise)(x)
+        return standardised * scale[:, None, None] + bias[:, None, None]
 
 
-def _per_group(
-    module: Dense | Norm, name: str, init: nn.initializers.Initializer, size: int
-) -> Float[Array, "#groups 1 1 size"]:
-    stack = module.param(name, init, (module.spec.blocks, size))
-    return (stack[:1] if module.is_initializing() else stack)[:, None, None]
+class FeedForward(nn.Module):
+    spec: LayerSpec
+
+    @nn.compact
+    def __call__(self, x: Tokens) -> Tokens:
+        normed = Norm(self.spec, name="norm")(x)
+        hidden = nn.relu(Dense(self.spec, self.spec.config.ffn_width, use_bias=True, name="expand")(normed))
+        hidden = constrain(hidden, self.spec.mesh, "hidden")
+        return Dense(self.spec, x.shape[-1], use_bias=True, name="contract")(hidden)
 
 
-def _attend(spec: LayerSpec, queries: Heads, memory: KeyValues, mask: Mask) -> Tokens:
-    mixed = attend(queries, memory, mask, spec.config.fused_attention, spec.mesh).swapaxes(2, 3)
-    return mixed.reshape(*mixed.shape[:3], -1)
+class Attended(NamedTuple):
+    """The tuned kernels never form `weights`."""
+
+    output: Tokens
+    weights: Weights | None
+    memory: KeyValues
+
+
+def _attend(spec: LayerSpec, queries: Heads, memory: KeyValues, mask: Mask) -> tuple[Tokens, Weights | None]:
+    if spec.tuned:
+        mixed, weights = attend(queries, memory, mask, spec.config.fused_attention, spec.mesh), None
+    else:
+        mixed, weights = plain_attend(queries, memory, mask)
+    by_token = mixed.swapaxes(2, 3)
+    return by_token.reshape(*by_token.shape[:3], -1), weights
 
 
 def _split_heads(projected: Float[Array, "groups rows length fused"], spec: LayerSpec, parts: int) -> list[Heads]:
@@ -72,22 +111,29 @@ def _split_heads(projected: Float[Array, "groups rows length fused"], spec: Laye
     return [part.swapaxes(2, 3) for part in jnp.unstack(split, axis=4)]
 
 
+def _written(cache: Heads, new: Heads, offset: Int[Array, " rows"]) -> Heads:
+    def one_row(old: Array, new: Array, at: Array) -> Array:
+        return jax.lax.dynamic_update_slice_in_dim(old, new, at, axis=2)
+
+    return jax.vmap(one_row, in_axes=(1, 1, 0), out_axes=1)(cache, new, offset)
+
+
 class SelfAttention(nn.Module):
     spec: LayerSpec
 
     @nn.compact
     def __call__(
         self, x: Tokens, mask: Mask, cache: KeyValues | None = None, offset: Int[Array, " rows"] | None = None
-    ) -> tuple[Tokens, KeyValues]:
+    ) -> Attended:
         """With a cache, writes the keys and values of `x` into it at each row's `offset` and attends to all of it."""
         width = x.shape[-1]
         projected = Dense(self.spec, 3 * width, name="query_key_value")(Norm(self.spec, name="norm")(x))
-        queries, *new = _split_heads(projected, self.spec, 3)
-        if cache is not None:
-            write = jax.vmap(lambda old, new, at: jax.lax.dynamic_update_slice_in_dim(old, new, at, 2), (1, 1, 0), 1)
-            new = [write(*pair, offset) for pair in zip(cache, new, strict=True)]
-        memory = KeyValues(*new)
-        return Dense(self.spec, width, name="output")(_attend(self.spec, queries, memory, mask)), memory
+        queries, keys, values = _split_heads(projected, self.spec, 3)
+        if cache is not None and offset is not None:
+            keys, values = _written(cache.keys, keys, offset), _written(cache.values, values, offset)
+        memory = KeyValues(keys, values)
+        mixed, weights = _attend(self.spec, queries, memory, mask)
+        return Attended(Dense(self.spec, width, name="output")(mixed), weights, memory)
 
 
 class CrossAttention(nn.Module):
@@ -101,40 +147,42 @@ class CrossAttention(nn.Module):
         self.output = Dense(self.spec, width)
 
     def remember(self, encoded: Tokens) -> KeyValues:
-        return KeyValues(*_split_heads(self.key_value(encoded), self.spec, 2))
+        keys, values = _split_heads(self.key_value(encoded), self.spec, 2)
+        return KeyValues(keys, values)
 
-    def __call__(self, x: Tokens, memory: KeyValues, mask: Mask) -> Tokens:
+    def __call__(self, x: Tokens, memory: KeyValues, mask: Mask) -> Attended:
         (queries,) = _split_heads(self.query(self.norm(x)), self.spec, 1)
-        return self.output(_attend(self.spec, queries, memory, mask))
+        mixed, weights = _attend(self.spec, queries, memory, mask)
+        return Attended(self.output(mixed), weights, memory)
 
 
-class FeedForward(nn.Module):
-    spec: LayerSpec
-
-    @nn.compact
-    def __call__(self, x: Tokens) -> Tokens:
-        expand = Dense(self.spec, self.spec.config.ffn_width, use_bias=True, name="expand")
-        hidden = constrain(nn.relu(expand(Norm(self.spec, name="norm")(x))), self.spec.mesh, "hidden")
-        return Dense(self.spec, x.shape[-1], use_bias=True, name="contract")(hidden)
+class LayerOutput(NamedTuple):
+    states: Tokens
+    attention: dict[str, Weights | None]
+    cache: KeyValues | None = None
 
 
 class EncoderLayer(nn.Module):
     spec: LayerSpec
 
-    @nn.compact
-    def __call__(self, x: Tokens, mask: Mask, dropout: Dropout) -> Tokens:
-        x += dropout.at(0)(SelfAttention(self.spec, name="self_attention")(x, mask)[0])
-        x += dropout.at(1)(FeedForward(self.spec, name="feed_forward")(x))
-        return constrain(x, self.spec.mesh, "tokens")
+    def setup(self) -> None:
+        self.self_attention = SelfAttention(self.spec.at(part="self_attention"))
+        self.feed_forward = FeedForward(self.spec.at(part="feed_forward"))
+
+    def __call__(self, x: Tokens, mask: Mask, dropout: Dropout) -> LayerOutput:
+        own = self.self_attention(x, mask)
+        x += dropout.at(0)(own.output)
+        x += dropout.at(1)(self.feed_forward(x))
+        return LayerOutput(constrain(x, self.spec.mesh, "tokens"), {"self_attention": own.weights})
 
 
 class DecoderLayer(nn.Module):
     spec: LayerSpec
 
     def setup(self) -> None:
-        self.self_attention = SelfAttention(self.spec)
-        self.cross_attention = CrossAttention(self.spec)
-        self.feed_forward = FeedForward(self.spec)
+        self.self_attention = SelfAttention(self.spec.at(part="self_attention"))
+        self.cross_attention = CrossAttention(self.spec.at(part="cross_attention"))
+        self.feed_forward = FeedForward(self.spec.at(part="feed_forward"))
 
     def remember(self, encoded: Tokens) -> KeyValues:
         return self.cross_attention.remember(encoded)
@@ -148,9 +196,11 @@ class DecoderLayer(nn.Module):
         dropout: Dropout,
         cache: KeyValues | None = None,
         offset: Int[Array, " rows"] | None = None,
-    ) -> tuple[Tokens, KeyValues]:
-        attended, cache = self.self_attention(x, mask, cache, offset)
-        x += dropout.at(0)(attended)
-        x += dropout.at(1)(self.cross_attention(x, source, source_mask))
+    ) -> LayerOutput:
+        own = self.self_attention(x, mask, cache, offset)
+        x += dropout.at(0)(own.output)
+        cross = self.cross_attention(x, source, source_mask)
+        x += dropout.at(1)(cross.output)
         x += dropout.at(2)(self.feed_forward(x))
-        return constrain(x, self.spec.mesh, "tokens"), cache
+        attention = {"self_attention": own.weights, "cross_attention": cross.weights}
+        return LayerOutput(constrain(x, self.spec.mesh, "tokens"), attention, own.memory)

@@ -1,88 +1,28 @@
-"""Label-smoothed cross-entropy, fused with the output projection.
+"""The translation loss."""
 
-Each group's logits are turned into gradients at once and dropped, so the logits of a whole batch never exist.
-"""
-
-import functools
-
-import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from hiertx.backend import matmul_dtype
-from hiertx.data.special_ids import PAD
-from hiertx.model.blocks import Parameters, for_groups
-from hiertx.model.dropout import NO_DROPOUT, Dropout
-from hiertx.model.kernels.operations import Tokens, summed_over_tokens
+from hiertx.model.kernels.cross_entropy import cross_entropy, plain_cross_entropy
 from hiertx.model.segments import Ids
-from hiertx.model.sharding import constrain
-from hiertx.model.transformer import Transformer, last, run
-
-Table = Float[Array, "vocabulary width"]
-_Transposed = Float[Array, "width vocabulary"]  # the table's gradient so far
-_Weights = Float[Array, "groups rows length"]
-_Group = tuple[Float[Array, "rows length width"], Int[Array, "rows length"], Float[Array, "rows length"]]
-_GroupResult = tuple[Float[Array, ""], Float[Array, "rows length width"]]  # the loss and its gradient
+from hiertx.model.sharing import EMBEDDING, Params
+from hiertx.model.transformer import Output, Transformer
 
 
 def summed_loss(
-    model: Transformer,
-    gathered: Parameters,
-    source: Ids,
+    module: Transformer,
+    params: Params,
+    output: Output,
     target: Ids,
     smoothing: float = 0.0,
-    dropout: Dropout = NO_DROPOUT,
     group_weights: Float[Array, " groups"] | float = 1.0,
 ) -> Float[Array, ""]:
-    """The loss in nats, summed over real target tokens."""
-    hidden = last(run(for_groups(model, len(source)), gathered, source, target, dropout))
-    table = gathered["embedding"]["table"][0]
-    weights = (target != PAD) * jnp.asarray(group_weights, jnp.float32).reshape(-1, 1, 1)
-    return _cross_entropy(hidden, table, target, weights, smoothing, matmul_dtype(model.config.dtype), model.mesh)
-
-
-def _loss_and_gradients(
-    hidden: Tokens, table: Table, target: Ids, weights: _Weights, smoothing: float, dtype: str, mesh: Mesh | None
-) -> tuple[Float[Array, ""], tuple[Tokens, Table]]:
-    rounded_table = table.astype(dtype)
-
-    def one_group(transposed: _Transposed, group: _Group) -> tuple[_Transposed, _GroupResult]:
-        x, labels, weight = group[0].astype(dtype), group[1], group[2][..., None]
-        logits = constrain(
-            jnp.einsum("rlw,vw->rlv", x, rounded_table, preferred_element_type=jnp.float32), mesh, "logits"
-        )
-        largest = logits.max(-1, keepdims=True)
-        exponentials = jnp.exp(logits - largest)
-        total = exponentials.sum(-1, keepdims=True)
-        # The smoothed label's share of the loss and gradients is linear, so it needs no pass over the logits.
-        expected = (1 - smoothing) * table[labels] + smoothing * table.mean(0)
-        loss = (weight * (jnp.log(total) + largest - (x * expected).sum(-1, keepdims=True))).sum()
-        share = weight / total
-        exponentials = exponentials.astype(dtype)
-        mixed = jnp.einsum("rlv,vw->rlw", exponentials, rounded_table, preferred_element_type=jnp.float32)
-        transposed += summed_over_tokens((x * share).astype(dtype), exponentials)
-        return transposed, (loss, mixed * share - expected * weight)
-
-    transposed, results = jax.lax.scan(one_group, jnp.zeros_like(table.T), (hidden, target, weights))
-    losses, hidden_gradient = results
-    weighted = hidden * weights[..., None]
-    table_gradient = transposed.T.at[target].add(-(1 - smoothing) * weighted)
-    table_gradient -= smoothing / len(table) * weighted.sum((0, 1, 2))
-    return losses.sum(), (hidden_gradient, table_gradient)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5, 6))
-def _cross_entropy(
-    hidden: Tokens, table: Table, target: Ids, weights: _Weights, smoothing: float, dtype: str, mesh: Mesh | None
-) -> Float[Array, ""]:
-    return _loss_and_gradients(hidden, table, target, weights, smoothing, dtype, mesh)[0]
-
-
-def _scale_gradients(
-    smoothing: float, dtype: str, mesh: Mesh | None, gradients: tuple[Tokens, Table], scale: Float[Array, ""]
-) -> tuple[Tokens, Table, None, None]:
-    return gradients[0] * scale, gradients[1] * scale, None, None
-
-
-_cross_entropy.defvjp(_loss_and_gradients, _scale_gradients)
+    """Label-smoothed cross-entropy in nats, summed over real target tokens."""
+    weights = (target != module.special.pad) * jnp.asarray(group_weights, jnp.float32).reshape(-1, 1, 1)
+    if not module.tuned:
+        return plain_cross_entropy(output.logits, target, weights, smoothing)
+    # Nothing reads `output.logits` here, so the compiler drops them.
+    (table,) = params[EMBEDDING]["table"]
+    dtype = matmul_dtype(module.config.dtype)
+    return cross_entropy(output.hidden, table, target, weights, smoothing, dtype, module.mesh)

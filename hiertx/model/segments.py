@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from hiertx.data.special_ids import BOS, EOS
+from hiertx.data.tokenizer import SpecialIds
 
 Ids = Int[Array, "groups rows length"]
 
@@ -24,17 +24,17 @@ class Segments(NamedTuple):
         return self.sees(self) & jnp.tri(self.number.shape[-1], dtype=bool)
 
 
-def _previous(ids: Ids) -> Ids:
-    return jnp.pad(ids[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=EOS)
+def _previous(ids: Ids, special: SpecialIds) -> Ids:
+    return jnp.pad(ids[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=special.eos)
 
 
-def segments(ids: Ids) -> Segments:
-    starts = _previous(ids) == EOS
+def segments(ids: Ids, special: SpecialIds) -> Segments:
+    starts = _previous(ids, special) == special.eos
     column = jnp.arange(ids.shape[-1])
     return Segments(jnp.cumsum(starts, axis=-1), column - jax.lax.cummax(jnp.where(starts, column, 0), axis=2))
 
 
-def decoder_inputs(target: Ids) -> Ids:
+def decoder_inputs(target: Ids, special: SpecialIds) -> Ids:
     """Each sentence moved one place to the right, behind BOS."""
-    previous = _previous(target)
-    return jnp.where(previous == EOS, BOS, previous)
+    previous = _previous(target, special)
+    return jnp.where(previous == special.eos, special.bos, previous)

@@ -17,7 +17,7 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, PyTree, Shaped
 
 from hiertx.config import MeshConfig, ModelConfig
-from hiertx.data.special_ids import VOCABULARY_MULTIPLE
+from hiertx.data.tokenizer import VOCABULARY_MULTIPLE
 from hiertx.errors import UserError
 
 _ROWS = ("data", "fsdp")
@@ -44,7 +44,12 @@ def make_mesh(config: MeshConfig, model: ModelConfig | None = None, devices: Seq
             "Each mesh axis needs a size of 1 or more, and only one may be -1. (mesh.data is -1 by default.)"
         )
     fixed = math.prod(size for size in sizes.values() if size != -1)
-    if len(devices) % fixed if free else fixed > len(devices) or (fixed < len(devices) and jax.process_count() > 1):
+    if free:
+        fits = len(devices) % fixed == 0
+    else:
+        # One process may leave devices idle. With several, some host would have none.
+        fits = fixed == len(devices) or (fixed < len(devices) and jax.process_count() == 1)
+    if not fits:
         raise UserError(
             f"mesh.data={config.data}, mesh.fsdp={config.fsdp}, mesh.tensor={config.tensor} does not fit "
             f"{len(devices)} device(s). Set mesh.data=-1, and make mesh.fsdp × mesh.tensor one of "

@@ -1,29 +1,52 @@
-"""The encoder-decoder. It never sees a tree: it runs whichever blocks `blocks.gather` chose for each group."""
+"""The encoder-decoder. It never sees a tree: a route says which block of each layer to run."""
 
-from typing import Any, TypeVar
+import dataclasses
+import functools
+import math
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from hiertx.config import ModelConfig
-from hiertx.data.special_ids import table_rows
+from hiertx.data.tokenizer import SpecialIds, table_rows
+from hiertx.errors import UserError
 from hiertx.model.dropout import NO_DROPOUT, Dropout
 from hiertx.model.kernels.attention import KeyValues, Mask
-from hiertx.model.kernels.operations import Tokens
-from hiertx.model.layers import DecoderLayer, EncoderLayer, LayerSpec, Norm
+from hiertx.model.kernels.matmul import Tokens
+from hiertx.model.layers import DecoderLayer, EncoderLayer, LayerOutput, LayerSpec, Norm, stacked
 from hiertx.model.segments import Ids, decoder_inputs, segments
 from hiertx.model.sharding import constrain
+from hiertx.model.sharing import Params, Sharing
 
 Layer = TypeVar("Layer", EncoderLayer, DecoderLayer)
 
 
-def layer_names(config: ModelConfig) -> list[str]:
-    """The routed layers, in the order of a route."""
-    encoder = [f"encoder_{number + 1}" for number in range(config.encoder_layers)]
-    return encoder + [f"decoder_{number + 1}" for number in range(config.decoder_layers)]
+class Output(NamedTuple):
+    """What the model computes for each token. The leading axes are those of the ids.
+
+    `logits[..., t, :]` predicts `target[..., t]`. The last axis is the vocabulary, padded to a multiple of 64.
+    `hidden` is the input of the output projection.
+    `activations` has `encoder_embeddings`, `encoder_1` and so on, and the same for the decoder. The top layer of each
+    side is taken after its final norm.
+    `attention`, if it was asked for, has `[..., heads, queries, keys]` under names like `decoder_1/cross_attention`.
+    """
+
+    logits: Float[Array, "*sentences target_length vocabulary"]
+    hidden: Float[Array, "*sentences target_length width"]
+    activations: dict[str, Float[Array, "*sentences length width"]]
+    attention: dict[str, Float[Array, "*sentences heads queries keys"]]
+
+
+class Side(NamedTuple):
+    """The result of the encoder or of the decoder."""
+
+    top: Tokens
+    activations: dict[str, Tokens]
+    attention: dict[str, Any]
 
 
 def sinusoids(positions: Int[Array, "*shape"], width: int) -> Float[Array, "*shape width"]:
@@ -39,68 +62,119 @@ class Embedding(nn.Module):
 
     def setup(self) -> None:
         width = self.spec.config.width
-        self.table = self.param("table", nn.initializers.normal(width**-0.5), (1, table_rows(self.vocab_size), width))
+        init = nn.initializers.normal(width**-0.5)
+        self.rows = jnp.asarray(stacked(self, self.spec, "table", init, (table_rows(self.vocab_size), width)))[0]
 
     def __call__(self, ids: Ids, positions: Int[Array, "#groups #rows #length"], longest: int) -> Tokens:
         width = self.spec.config.width
         # Looking positions up costs far less than a sine for every token.
-        embedded = self.table[0][ids] * width**0.5 + sinusoids(jnp.arange(longest), width)[positions]
+        embedded = self.rows[ids] * width**0.5 + sinusoids(jnp.arange(longest), width)[positions]
         return constrain(embedded, self.spec.mesh, "tokens")
+
+    def logits(self, hidden: Float[Array, "*tokens width"]) -> Float[Array, "*tokens vocabulary"]:
+        return hidden @ self.rows.T
 
 
 class Transformer(nn.Module):
-    """`block_counts` is the leading axis of each routed layer's weights."""
+    """A Flax module for every direction of a model.
+
+    As it comes, it uses only plain JAX operations, so it works under any transformation. Training and search set
+    `tuned`, which swaps in the faster forms of `kernels/`.
+    """
 
     config: ModelConfig
     vocab_size: int
-    block_counts: tuple[int, ...]
+    sharing: Sharing
+    special: SpecialIds = SpecialIds()
     mesh: Mesh | None = None
+    tuned: bool = False
 
     def setup(self) -> None:
-        shared = LayerSpec(self.config, 1, self.mesh)
-        counts = dict(zip(layer_names(self.config), self.block_counts, strict=True))
+        spec = LayerSpec(self.config, self.sharing, self.mesh, self.tuned)
 
-        def stack(side: str, layer: type[Layer]) -> list[Layer]:
-            build = nn.remat(layer) if self.config.remat else layer
-            return [
-                build(LayerSpec(self.config, blocks, self.mesh), name=name, parent=self)
-                for name, blocks in counts.items()
-                if name.startswith(side)
-            ]
+        def layers(side: str, kind: type[Layer]) -> list[Layer]:
+            build = nn.remat(kind) if self.config.remat else kind
+            return [build(spec.at(layer=name), name=name, parent=self) for name in self.sharing.side(side)]
 
-        self.encoder = stack("encoder", EncoderLayer)
-        self.decoder = stack("decoder", DecoderLayer)
-        self.embedding = Embedding(shared, self.vocab_size)
-        self.encoder_norm = Norm(shared)
-        self.decoder_norm = Norm(shared)
+        self.encoder = layers("encoder", EncoderLayer)
+        self.decoder = layers("decoder", DecoderLayer)
+        self.embedding = Embedding(spec, self.vocab_size)
+        self.encoder_norm = Norm(spec)
+        self.decoder_norm = Norm(spec)
 
-    def __call__(self, source: Ids, target: Ids, dropout: Dropout = NO_DROPOUT) -> dict[str, Tokens]:
-        """Every activation by name, teacher-forced. The last one is the input of the output projection."""
+    def __call__(
+        self,
+        source: Int[ArrayLike, "*sentences source_length"],
+        target: Int[ArrayLike, "*sentences target_length"],
+        route: Int[ArrayLike, "*groups layers"],
+        attention: bool = False,
+    ) -> Output:
+        """Runs the model with teacher forcing, without dropout.
+
+        With the route of one direction, the ids are `[sentences, length]`, or just `[length]`. With a route for each
+        group, they are `[groups, rows, length]`, as in a training batch. `attention` asks for the attention weights.
+        """
+        source, target, route = jnp.asarray(source), jnp.asarray(target), jnp.asarray(route)
+        self._check(source, target, route, attention)
+        routes = route.reshape(-1, route.shape[-1])
+        sources, targets = (ids.reshape(len(routes), -1, ids.shape[-1]) for ids in (source, target))
+
+        def gathered(variables: dict[str, Params]) -> dict[str, Params]:
+            return {"params": self.sharing.gather(variables["params"], routes)}
+
+        def forward(module: Transformer) -> Output:
+            return module.forward(sources, targets, attention=attention)
+
+        output = forward(self) if self.is_initializing() else nn.map_variables(forward, "params", gathered)(self)
+        return jax.tree.map(lambda array: array.reshape(*source.shape[:-1], *array.shape[2:]), output)
+
+    def _check(self, source: Array, target: Array, route: Array, attention: bool) -> None:
+        has_each_layer = route.ndim in (1, 2) and route.shape[-1] == len(self.sharing.layers)
+        is_aligned = source.ndim > 0 and target.ndim > 0 and source.shape[:-1] == target.shape[:-1]
+        has_each_group = route.ndim == 1 or (source.ndim > 1 and len(source) == len(route))
+        if not (has_each_layer and is_aligned and has_each_group):
+            raise UserError(
+                f"The model takes sources and targets as [sentences, length], and a route of {len(self.sharing.layers)} "
+                f"blocks, as from model.route. It got {source.shape}, {target.shape} and {route.shape}."
+            )
+        if attention and self.tuned:
+            raise UserError("The tuned kernels never form attention weights. Use module.clone(tuned=False).")
+
+    def forward(self, source: Ids, target: Ids, dropout: Dropout = NO_DROPOUT, attention: bool = False) -> Output:
+        """The same, on parameters that `Sharing.gather` has chosen. Training differentiates with respect to those."""
         encoded = self.encode(source, dropout.at(0))
-        return encoded | self.decode(target, source, last(encoded), dropout.at(1))
+        decoded = self.decode(target, source, encoded.top, dropout.at(1))
+        return Output(
+            logits=self.embedding.logits(decoded.top),
+            hidden=decoded.top,
+            activations=encoded.activations | decoded.activations,
+            attention=encoded.attention | decoded.attention if attention else {},
+        )
 
-    def encode(self, source: Ids, dropout: Dropout = NO_DROPOUT) -> dict[str, Tokens]:
-        sentences = segments(source)
-        x = dropout.at(0)(self.embedding(source, sentences.position, source.shape[-1]))
-        activations = {"encoder_embeddings": x}
+    def encode(self, source: Ids, dropout: Dropout = NO_DROPOUT) -> Side:
+        sentences = segments(source, self.special)
+        mask, dropout = sentences.sees(sentences), dropout.first(source.shape[-1])
+        embedded = x = dropout.at(0)(self.embedding(source, sentences.position, source.shape[-1]))
+        outputs = []
         for number, layer in enumerate(self.encoder, start=1):
-            x = layer(x, sentences.sees(sentences), dropout.at(number))
-            activations[f"encoder_{number}"] = x if number < len(self.encoder) else self.encoder_norm(x)
-        return activations
+            outputs.append(layer(x, mask, dropout.at(number)))
+            x = outputs[-1].states
+        return _named("encoder", embedded, outputs, self.encoder_norm(x))
 
-    def decode(self, target: Ids, source: Ids, encoded: Tokens, dropout: Dropout = NO_DROPOUT) -> dict[str, Tokens]:
-        sentences = segments(target)
-        mask, source_mask = sentences.sees_own_past(), sentences.sees(segments(source))
-        x = dropout.at(0)(self.embedding(decoder_inputs(target), sentences.position, target.shape[-1]))
-        activations = {"decoder_embeddings": x}
+    def decode(self, target: Ids, source: Ids, encoded: Tokens, dropout: Dropout = NO_DROPOUT) -> Side:
+        sentences, dropout = segments(target, self.special), dropout.first(target.shape[-1])
+        mask, source_mask = sentences.sees_own_past(), sentences.sees(segments(source, self.special))
+        inputs = decoder_inputs(target, self.special)
+        embedded = x = dropout.at(0)(self.embedding(inputs, sentences.position, target.shape[-1]))
+        outputs = []
         for number, layer in enumerate(self.decoder, start=1):
-            x, _ = layer(x, mask, layer.remember(encoded), source_mask, dropout.at(number))
-            activations[f"decoder_{number}"] = x if number < len(self.decoder) else self.decoder_norm(x)
-        return activations
+            outputs.append(layer(x, mask, layer.remember(encoded), source_mask, dropout.at(number)))
+            x = outputs[-1].states
+        return _named("decoder", embedded, outputs, self.decoder_norm(x))
 
     def remember(self, source: Ids) -> list[KeyValues]:
         """What each decoder layer attends to in the source."""
-        encoded = last(self.encode(source))
+        encoded = self.encode(source).top
         return [layer.remember(encoded) for layer in self.decoder]
 
     def decode_step(
@@ -111,25 +185,42 @@ class Transformer(nn.Module):
         cache_mask: Mask,
         source: list[KeyValues],
         source_mask: Mask,
-    ) -> tuple[Float[Array, "rows beams vocabulary"], list[KeyValues]]:
+    ) -> tuple[Float[Array, "rows beams vocabulary"], list[Any]]:
         """Next-token logits. The beams of a sentence share one cache, in which each position takes `beams` slots."""
         beams = previous.shape[-1]
         x = self.embedding(previous, position[None, :, None], cache_mask.shape[-1] // beams)
         updated = []
         for layer, cache, memory in zip(self.decoder, caches, source, strict=True):
-            x, cache = layer(x, cache_mask, memory, source_mask, NO_DROPOUT, cache, position * beams)
-            updated.append(cache)
-        return self.decoder_norm(x)[0] @ self.embedding.table[0].T, updated
+            output = layer(x, cache_mask, memory, source_mask, NO_DROPOUT, cache, position * beams)
+            x = output.states
+            updated.append(output.cache)
+        return self.embedding.logits(self.decoder_norm(x)[0]), updated
 
 
-def run(model: Transformer, parameters: dict[str, Any], *inputs: Any, method: str = "__call__") -> Any:
-    return model.apply({"params": parameters}, *inputs, method=method)
+def _named(side: str, embedded: Tokens, outputs: list[LayerOutput], top: Tokens) -> Side:
+    activations, attention = {f"{side}_embeddings": embedded}, {}
+    for number, output in enumerate(outputs, start=1):
+        activations[f"{side}_{number}"] = output.states if number < len(outputs) else top
+        attention |= {f"{side}_{number}/{part}": weights for part, weights in output.attention.items()}
+    return Side(top, activations, attention)
 
 
-def last(activations: dict[str, Tokens]) -> Tokens:
-    return list(activations.values())[-1]
+def computed_by(config: ModelConfig) -> ModelConfig:
+    """Without the keys that only choose routes, so that models which differ in those share compiled programs."""
+    routing = ("sharing", "tree", "source_tree", "target_tree", "encoder_blocks", "decoder_blocks", "routed_parts")
+    return dataclasses.replace(config, **{key: getattr(ModelConfig, key) for key in routing})
 
 
-def initial_parameters(model: Transformer, key: jax.Array) -> dict[str, dict]:
+def initial_params(module: Transformer, seed: Int[ArrayLike, ""]) -> Params:
     ids = jnp.zeros((1, 1, 1), jnp.int32)
-    return model.clone(mesh=None).init(key, ids, ids)["params"]
+    key = jax.random.fold_in(jax.random.key(seed), 0)
+    return module.clone(mesh=None, tuned=False).init(key, ids, ids, method="forward")["params"]
+
+
+@functools.lru_cache(maxsize=32)
+def param_shapes(module: Transformer) -> Params:
+    return jax.eval_shape(lambda: initial_params(module, 0))
+
+
+def count_params(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))

@@ -8,8 +8,6 @@ import numpy as np
 
 from hiertx.data.ancestry import Ancestry
 from hiertx.data.keys import KEY, KeyFile, collecting, keys_of
-from hiertx.data.special_ids import EOS
-from hiertx.languages.codes import Direction
 from hiertx.store.workdir import Workdir
 
 _SPLITS = ("dev", "test")
@@ -61,7 +59,7 @@ def _of_format_1(workdir: Workdir, descendants: tuple[str, ...] = ()) -> Ancestr
         # The path may since have been given to another run.
         is_at_hand = parent.is_prepared() and not trained_keys(parent) and str(parent.root) not in visited
         earlier = _of_format_1(parent, visited) if is_at_hand else Ancestry(unknown=name)
-    has_rows = not workdir.is_inference_only()
+    has_rows = not workdir.manifest().inference_only
     with collecting(earlier.trained) as collector:
         for sentences in _training_sentences(workdir) if has_rows else ():
             collector.add(keys_of(sentences))
@@ -69,7 +67,7 @@ def _of_format_1(workdir: Workdir, descendants: tuple[str, ...] = ()) -> Ancestr
 
     held_out, given, sets = dict(earlier.held_out), dict(earlier.given), workdir.evaluation_sets()
     for direction, own in sets.items():
-        was_drawn = "held out" in corpus["directions"][str(direction)]["dropped"]
+        was_drawn = "held out" in corpus.directions[direction].dropped
         for split, each in own.items():
             keys = each.keys()
             (held_out if was_drawn else given).update(dict.fromkeys(keys[~trained.contains(keys)].tolist(), split))
@@ -77,11 +75,7 @@ def _of_format_1(workdir: Workdir, descendants: tuple[str, ...] = ()) -> Ancestr
 
 
 def _training_sentences(workdir: Workdir) -> Iterator[list[str]]:
-    corpus, vocabulary = workdir.corpus(), workdir.vocabulary()
-    for name, report in corpus["directions"].items():
-        rows = workdir.rows(Direction(*name.split("-")), report["rows"], corpus["row_length"])
-        for start in range(0, len(rows), _ROWS_AT_A_TIME):
-            ids = np.asarray(rows[start : start + _ROWS_AT_A_TIME]).ravel()
-            # Tags and padding decode to nothing.
-            sentences = np.split(ids, np.flatnonzero(ids == EOS) + 1)[:-1]
-            yield [vocabulary.decode(sentence.tolist()) for sentence in sentences]
+    tokenizer = workdir.tokenizer()
+    for packed in workdir.packed_rows().values():
+        for start in range(0, len(packed), _ROWS_AT_A_TIME):
+            yield [tokenizer.decode(side) for pair in packed[start : start + _ROWS_AT_A_TIME].pairs() for side in pair]

@@ -16,10 +16,9 @@ from jaxtyping import Array, PyTree, UInt32
 
 from hiertx import hosts
 from hiertx.errors import RunError, UserError
-from hiertx.model.blocks import Parameters
+from hiertx.model.sharing import Params
+from hiertx.store.progress import Progress
 from hiertx.store.workdir import Workdir
-from hiertx.training.schedule import Progress
-from hiertx.training.step import State
 
 log = logging.getLogger(__name__)
 Loaded = TypeVar("Loaded")
@@ -30,9 +29,15 @@ class _Replaced(Exception):
 
 
 @jax.jit
-def _checksum(tree: PyTree) -> UInt32[Array, ""]:
+def checksum(tree: PyTree) -> UInt32[Array, ""]:
     """A flipped bit inside a data file can load without complaint. An integer sum is the same on every mesh."""
-    return jnp.stack([jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in jax.tree.leaves(tree)]).sum()
+    words = [leaf if leaf.dtype.itemsize == 4 else leaf.astype(jnp.float32) for leaf in jax.tree.leaves(tree)]
+    return jnp.stack([jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in words]).sum()
+
+
+def _with_arrays(items: Mapping[str, PyTree]) -> dict[str, PyTree]:
+    """Plain SGD has no state, and Orbax refuses to save nothing."""
+    return {name: tree for name, tree in items.items() if jax.tree.leaves(tree)}
 
 
 def _root_cause(error: BaseException) -> str:
@@ -56,9 +61,10 @@ class Checkpoints:
 
     def save(self, items: Mapping[str, PyTree], progress: Progress, keep: int) -> None:
         """Older checkpoints go only once the new one is whole. The best one always stays."""
+        items = _with_arrays(items)
         record = {
             "progress": dataclasses.asdict(progress),
-            "checksums": {k: int(_checksum(v)) for k, v in items.items()},
+            "checksums": {k: int(checksum(v)) for k, v in items.items()},
         }
         arrays = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
         try:
@@ -95,14 +101,14 @@ class Checkpoints:
         return Progress(**self._record(step)["progress"])
 
     def _restore(self, step: int, **shapes: PyTree) -> dict[str, PyTree]:
-        checksums = self._record(step)["checksums"]
+        checksums, wanted, shapes = self._record(step)["checksums"], shapes, _with_arrays(shapes)
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
             args = ocp.args.Composite(**{name: ocp.args.StandardRestore(tree) for name, tree in shapes.items()})
             restored = checkpointer.restore(self._folder / str(step), args=args)
         for name in shapes:
-            if int(_checksum(restored[name])) != checksums[name]:
+            if int(checksum(restored[name])) != checksums[name]:
                 raise ValueError(f"its {name} do not match their checksum")
-        return {name: restored[name] for name in shapes}
+        return wanted | {name: restored[name] for name in shapes}
 
     def _first_whole(self, steps: list[int], read: Callable[[int], Loaded]) -> Loaded:
         for step in steps:
@@ -119,13 +125,13 @@ class Checkpoints:
             "from the start."
         )
 
-    def resume(self, shapes: State) -> tuple[State, Progress] | None:
+    def resume(self, shapes: Mapping[str, PyTree]) -> tuple[dict[str, PyTree], Progress] | None:
         """The latest checkpoint that is whole. Damaged ones after it are set aside, not deleted."""
         steps = self.steps()
         if not steps:
             return None
         state, progress = self._first_whole(
-            steps[::-1], lambda step: (State(**self._restore(step, **shapes._asdict())), self.progress(step))
+            steps[::-1], lambda step: (self._restore(step, **shapes), self.progress(step))
         )
 
         def set_aside() -> None:
@@ -137,7 +143,7 @@ class Checkpoints:
         hosts.on_leader(set_aside)
         return state, progress
 
-    def parameters(self, shapes: Parameters, step: int | None = None) -> tuple[Parameters, int]:
+    def parameters(self, shapes: Params, step: int | None = None) -> tuple[Params, int]:
         """Those of `step`, or by default those with the best mean dev score."""
         while True:
             with contextlib.suppress(_Replaced):
@@ -148,7 +154,7 @@ class Checkpoints:
         step, record = self._first_whole(self._preferred(step), lambda each: (each, self._record(each)))
         return f"{step}:{record['checksums']['parameters']:08x}"
 
-    def _parameters(self, shapes: Parameters, step: int | None) -> tuple[Parameters, int]:
+    def _parameters(self, shapes: Params, step: int | None) -> tuple[Params, int]:
         return self._first_whole(
             self._preferred(step), lambda each: (self._restore(each, parameters=shapes)["parameters"], each)
         )

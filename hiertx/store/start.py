@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from hiertx.config import Config
 from hiertx.data.ancestry import Ancestry
-from hiertx.data.vocabulary import Vocabulary
+from hiertx.data.row_lengths import RowLengths
+from hiertx.data.tokenizer import Tokenizer
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.store.ancestry import read_ancestry
@@ -18,7 +19,7 @@ class Start:
 
     config: Config
     directions: list[Direction]
-    vocabulary: Vocabulary | None
+    tokenizer: Tokenizer | None
     ancestry: Ancestry
 
 
@@ -32,9 +33,13 @@ def start_of(config: Config) -> Start:
     if not config.train.init_from:
         return Start(config, directions, None, Ancestry())
     parent = Workdir.open(config.train.init_from)
-    languages, vocabulary, frozen_sizes = parent.routes().languages, parent.vocabulary(), {}
+    languages, tokenizer, frozen_sizes = parent.routes().languages, parent.tokenizer(), {}
     if config.train.freeze:
-        frozen_sizes = dict.fromkeys(languages, vocabulary.size) | dict(vocabulary.earlier_sizes)
-        config = config.updated({"data.max_length": parent.corpus()["row_length"]})
-    kept = Vocabulary(vocabulary.model, frozen_sizes)
+        frozen_sizes = dict.fromkeys(languages, tokenizer.size) | tokenizer.earlier_sizes
+        config = with_row_lengths(config, parent.corpus().row_lengths)
+    kept = Tokenizer(tokenizer.model, frozen_sizes)
     return Start(config, spelled_as(languages, directions), kept, read_ancestry(parent))
+
+
+def with_row_lengths(config: Config, lengths: RowLengths) -> Config:
+    return config.updated({"data.source_length": lengths.source, "data.target_length": lengths.target})

@@ -21,10 +21,12 @@ from hiertx.config import Config, flatten
 from hiertx.data.evaluation_set import EvaluationSet
 from hiertx.data.text import Pair, raw_lines
 from hiertx.data.tsv import pair_lines, split_pairs
-from hiertx.data.vocabulary import Vocabulary
+from hiertx.data.packing import Packed
+from hiertx.data.tokenizer import Tokenizer
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
+from hiertx.store.records import Corpus, Manifest
 
 FORMAT_VERSION = 2
 
@@ -38,6 +40,8 @@ def cache_folder() -> Path:
 
 
 class Workdir:
+    """The folder of one run. It can be used wherever a path can."""
+
     def __init__(self, root: epath.PathLike) -> None:
         self.in_bucket = is_bucket(root)
         self.root = epath.Path(root if self.in_bucket else Path(root).expanduser().resolve())
@@ -54,6 +58,9 @@ class Workdir:
         self.metrics_file = self.root / "metrics.jsonl"
         self.events_folder = self.root / "tensorboard"
         self.checkpoints_folder = self.root / "checkpoints"
+
+    def __fspath__(self) -> str:
+        return str(self.root)
 
     @classmethod
     def open(cls, root: epath.PathLike) -> "Workdir":
@@ -74,8 +81,13 @@ class Workdir:
             )
         return version is not None and self.config_file.exists()
 
-    def is_inference_only(self) -> bool:
-        return bool(self.read_json(self.manifest_file).get("inference_only"))
+    def manifest(self) -> Manifest:
+        saved = self.read_json(self.manifest_file)
+        with self.reading(self.manifest_file):
+            return Manifest(**saved)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        self.write_json(self.manifest_file, dataclasses.asdict(manifest))
 
     def check_claimable(self) -> None:
         """Refuses a folder where training would overwrite somebody else's files."""
@@ -90,8 +102,7 @@ class Workdir:
         """Marks the folder as ours, and clears what a preparation that was cut short left in it."""
         self.check_claimable()
         self.prepared_folder.rmtree(missing_ok=True)
-        manifest = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "config_file_values": config_file_values}
-        self.write_json(self.manifest_file, manifest)
+        self.write_manifest(Manifest(FORMAT_VERSION, uuid.uuid4().hex, config_file_values))
 
     def rows_file(self, direction: Direction) -> epath.Path:
         return self.prepared_folder / f"train.{direction}.rows"
@@ -126,7 +137,7 @@ class Workdir:
     def reading(self, path: epath.Path) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
+        except (OSError, ValueError, RuntimeError, EOFError, KeyError, TypeError, zipfile.BadZipFile) as error:
             raise UserError(
                 f"{path} is missing or damaged ({error}). Restore it from a copy of the workdir."
             ) from error
@@ -140,13 +151,15 @@ class Workdir:
     def routes(self) -> Routes:
         return Routes.from_json(self.read_json(self.routes_file))
 
-    def corpus(self) -> dict[str, Any]:
-        return self.read_json(self.corpus_file)
+    def corpus(self) -> Corpus:
+        saved = self.read_json(self.corpus_file)
+        with self.reading(self.corpus_file):
+            return Corpus.from_json(saved)
 
-    def vocabulary(self) -> Vocabulary:
-        frozen = self.corpus().get("frozen")
+    def tokenizer(self) -> Tokenizer:
+        frozen = self.corpus().frozen
         with self.reading(self.vocabulary_file):
-            return Vocabulary(self.vocabulary_file.read_bytes(), frozen and frozen["vocabulary_sizes"])
+            return Tokenizer(self.vocabulary_file.read_bytes(), frozen.vocabulary_sizes if frozen else None)
 
     def write_piece_counts(self, counts: Int[np.ndarray, "languages vocabulary"]) -> None:
         with self.writing(self.piece_counts_file) as file:
@@ -181,21 +194,13 @@ class Workdir:
                 found.setdefault(direction, {})[split] = lines
         return found
 
-    def longest_row(self) -> int:
-        """The most tokens that the model, or one that it started from, was trained on in a row."""
-        corpus = self.corpus()
-        return max(corpus["row_length"], corpus.get("inherited_row_length", 0))
-
-    def longest_sources(self) -> dict[str, int]:
-        """In tokens, for each source language. Format 1 knows only that they fit a row."""
-        return self.corpus().get("longest_sources") or dict.fromkeys(
-            self.routes().encoder.languages, self.longest_row()
-        )
-
-    def rows(self, direction: Direction, count: int, length: int) -> Int[np.memmap, "rows 2 length"]:
-        path = self.rows_file(direction)
-        with self.reading(path):
-            return np.memmap(self.local_copy(path), "<i4", "r", shape=(count, 2, length))
+    def packed_rows(self) -> dict[Direction, Packed]:
+        corpus, special, found = self.corpus(), self.tokenizer().special, {}
+        for direction, report in corpus.directions.items():
+            with self.reading(path := self.rows_file(direction)):
+                ids = np.memmap(self.local_copy(path), "<i4", "r", shape=(report.rows, sum(corpus.row_lengths)))
+            found[direction] = Packed(ids, corpus.row_lengths, special)
+        return found
 
     def local_copy(self, path: epath.Path) -> Path:
         local = self.local_path(path)
@@ -209,7 +214,7 @@ class Workdir:
         """`path` itself on local disk. For a bucket, its place in a local cache, since buckets cannot map or append."""
         if not self.in_bucket:
             return Path(path)
-        run = hashlib.sha256(f"{self.root} {self.read_json(self.manifest_file)['id']}".encode()).hexdigest()[:16]
+        run = hashlib.sha256(f"{self.root} {self.manifest().id}".encode()).hexdigest()[:16]
         local = cache_folder() / "workdirs" / run / str(path.relative_to(self.root))
         local.parent.mkdir(parents=True, exist_ok=True)
         return local

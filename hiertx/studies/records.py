@@ -12,16 +12,15 @@ from hiertx.backend import matmul_dtype
 from hiertx.data.recipes import find_partners
 from hiertx.data.splits import DirectionText
 from hiertx.inference import bootstrap
-from hiertx.inference.evaluation import sets_to_score, translate_sets
+from hiertx.inference.evaluation import EvaluationRequest, scores_of, sets_to_score, translate_sets
+from hiertx.inference.loading import load_model
 from hiertx.inference.metrics import bleu_metric
 from hiertx.inference.translation import SearchOptions
-from hiertx.model.blocks import count_parameters, parameter_shapes
-from hiertx.model.transformer import Transformer
+from hiertx.model.transformer import count_params
+from hiertx.store.progress import Progress
 from hiertx.store.workdir import Workdir
 from hiertx.studies.plan import Plan
 from hiertx.training.metrics import read_rows
-from hiertx.training.schedule import Progress
-from hiertx.training.setup import directions_of
 
 RECORD_VERSION = 2
 # Version 1 has no parent and no code, and another digest of the text.
@@ -33,17 +32,19 @@ def make_record(
     workdir: Workdir, progress: Progress, texts: Sequence[DirectionText], plan: Plan, parent: Record | None
 ) -> Record:
     """Costs and curves include those of the run that this one started from."""
-    config, routes, metrics = workdir.config(), workdir.routes(), read_rows(workdir)
-    outputs = translate_sets(workdir, sets_to_score(workdir, plan.split), plan.split, SearchOptions(plan.beam))
-    scores = outputs.scores()["directions"]
-    sizes = {each: workdir.corpus()["directions"][str(each)]["pairs"] for each in directions_of(workdir)}
+    model, request = load_model(workdir), EvaluationRequest(plan.split, SearchOptions(plan.beam))
+    config, routes, metrics = model.config, model.routes, read_rows(workdir)
+    sets = sets_to_score(model, request)
+    hypotheses = translate_sets(model, sets, request.options)
+    scores = scores_of(model, request, sets, hypotheses)["directions"]
+    sizes = {direction: model.trained_on.pairs[direction] for direction in sets}
     partners = find_partners(sizes, routes, config.data.partners)
     before = parent or {"steps": 0, "tokens": 0, "seconds": 0, "directions": {}}
     directions = {}
-    for (direction, lines), text in zip(outputs.sets.items(), texts, strict=True):
+    for (direction, lines), text in zip(sets.items(), texts, strict=True):
         name, references = str(direction), [line for each in lines.references for line in each]
         counts = bootstrap.sentence_counts(
-            bleu_metric(lines.references[0]), outputs.hypotheses[direction], lines.references
+            bleu_metric(lines.references[0]), hypotheses[direction], lines.references
         )
         unseen = _unseen(text, set(lines.sources))
         unseen_counts = counts[[source in unseen for source in lines.sources]]
@@ -60,15 +61,14 @@ def make_record(
             "references": hashlib.sha256(json.dumps(references).encode()).hexdigest()[:16],
             "counts": bootstrap.to_text(counts),
         }
-    model = Transformer(config.model, workdir.vocabulary().size, routes.block_counts)
     seconds = sum(row["tokens"] / row["tokens_per_second"] for row in metrics if row["tokens"])
     devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
     return {
         "version": RECORD_VERSION,
-        "parameters": count_parameters(parameter_shapes(model)),
+        "parameters": count_params(model.params),
         "trees": [routes.encoder.tree, routes.decoder.tree],
         "converged": progress.stalled_at is not None,
-        "scored_step": before["steps"] + outputs.step,
+        "scored_step": before["steps"] + model.step,
         "steps": before["steps"] + progress.step,
         "tokens": before["tokens"] + sum(row["tokens"] for row in metrics),
         "seconds": round(before["seconds"] + seconds, 1),

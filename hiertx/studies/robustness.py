@@ -17,9 +17,9 @@ from hiertx.data.sources import Sources
 from hiertx.data.splits import Selection, read_text
 from hiertx.errors import UserError
 from hiertx.inference.activations import sentence_activations
-from hiertx.inference.loading import inference_mesh, restore
+from hiertx.inference.loading import load_model
+from hiertx.inference.model import Model
 from hiertx.inference.scores import evenly_spaced, greedy_bleu
-from hiertx.inference.translation import Translator
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.similarity.matrices import too_few_samples
@@ -27,8 +27,8 @@ from hiertx.store.ancestry import read_ancestry
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.identity import Identity, check_workdir, code_digest, digest, mark_workdir
 from hiertx.store.workdir import Workdir
-from hiertx.training.loop import train
-from hiertx.training.setup import corpus_sizes
+from hiertx.training.trainer import train
+from hiertx.store.start import with_row_lengths
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Study:
         self._parent, self._out, self._settings = parent, out, settings
         self._data = dataclasses.replace(parent.config().data, dir=data or parent.config().data.dir)
         self._measure = Measure(settings.variance, settings.rank)
-        self._sizes = corpus_sizes(parent)
+        self._sizes = parent.corpus().pairs
         self._tuned = [self._trained_direction(each) for each in wanted]
         self._pivot = find_pivot(list(self._sizes))
         if stray := [each for each in self._tuned if self._pivot not in each]:
@@ -63,8 +63,8 @@ class Study:
         self._text: Multiway = multiway_sentences(dev, around_pivot, self._pivot, settings.multiway, settings.sentences)
         if absent := [each for each in self._tuned if not set(each) <= self._text.keys()]:
             raise UserError(f"There are no sentences to measure {absent[0]} on. Give some with --multiway=PREFIX.")
-        self._before, step = restore(parent, inference_mesh(parent))
-        self._weights = Checkpoints(parent).weights_id(step)
+        self._before = load_model(parent)
+        self._weights = Checkpoints(parent).weights_id(self._before.step)
         self._activations_before: dict[Direction, dict[str, np.ndarray]] = {}
         self._bleu_before: dict[Direction, float] = {}
 
@@ -108,8 +108,8 @@ class Study:
 
     def _selection(self, direction: Direction) -> Selection:
         """A study's run is tuned on the rows that it trained on."""
-        span = self._parent.corpus()["directions"].get(str(direction), {}).get("span")
-        return Selection(spans={direction: (span[0], span[1])} if span else {})
+        report = self._parent.corpus().directions.get(direction)
+        return Selection(spans={direction: report.span} if report and report.span else {})
 
     @property
     def _steps(self) -> list[int]:
@@ -119,14 +119,13 @@ class Study:
 
     def _request(self, direction: Direction) -> Request:
         """The parent's recipe and schedule go on, with nothing that could stop early or prefer an earlier step."""
-        config = self._parent.config()
+        config = with_row_lengths(self._parent.config(), self._parent.corpus().row_lengths)
         values = config.flat() | {f"mesh.{axis}": size for axis, size in self._before.mesh.shape.items()}
         return Request(
             values
             | {
                 "data.dir": self._data.dir,
                 "data.directions": str(direction),
-                "data.max_length": self._before.row_length,
                 # These balance several directions, or protect the ones that are measured here.
                 "data.partners": "",
                 "train.low_resource": "none",
@@ -142,13 +141,14 @@ class Study:
             }
         )
 
-    def _activations(self, translator: Translator, direction: Direction) -> dict[str, np.ndarray]:
-        return sentence_activations(translator, self._text[direction.source], direction, self._text[direction.target])
+    def _activations(self, model: Model, direction: Direction) -> dict[str, np.ndarray]:
+        sources, targets = self._text[direction.source], self._text[direction.target]
+        return sentence_activations(model.pathway(direction), direction, sources, targets)
 
-    def _bleu(self, translator: Translator, directions: Sequence[Direction]) -> dict[Direction, float]:
+    def _bleu(self, model: Model, directions: Sequence[Direction]) -> dict[Direction, float]:
         pairs = {each: list(zip(self._text[each.source], self._text[each.target], strict=True)) for each in directions}
         return greedy_bleu(
-            translator, {each: evenly_spaced(pairs[each], self._settings.bleu_sentences) for each in pairs}
+            model, {each: evenly_spaced(pairs[each], self._settings.bleu_sentences) for each in pairs}
         )
 
     def _drift(self, workdir: Workdir, tuned: Direction) -> list[Row]:
@@ -161,10 +161,8 @@ class Study:
         self._activations_before |= {each: self._activations(self._before, each) for each in unseen}
         rows = []
         for step in self._steps:
-            # The vocabulary says which pieces each direction uses, and that differs where languages were added.
-            after = dataclasses.replace(
-                restore(workdir, self._before.mesh, step)[0], vocabulary=self._before.vocabulary
-            )
+            # The tokenizer says which pieces each direction uses, and that differs where languages were added.
+            after = dataclasses.replace(load_model(workdir, step), tokenizer=self._before.tokenizer)
             bleu_after = self._bleu(after, measured) if step == self._settings.steps else {}
             for direction in measured:
                 for layer, activations in self._activations(after, direction).items():

@@ -3,50 +3,55 @@
 import array
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from hiertx.config import Config
-from hiertx.data import alignment
+from hiertx.data import alignment, encoding
 from hiertx.data.keys import KeyCollector, collecting, keys_of
-from hiertx.data.packing import EncodedPair, pack, pair_length
+from hiertx.data.packing import pack
 from hiertx.data.parallel import ParallelFiles
-from hiertx.data.recipes import reserves_groups, streams_of
+from hiertx.data.recipes import Size, reserves_groups, streams_of
+from hiertx.data.row_lengths import RowLengths
 from hiertx.data.sampling import Sampler
 from hiertx.data.sources import Sources
 from hiertx.data.splits import DirectionText, read_text
-from hiertx.data.text import Pair, windows
+from hiertx.data.tokenizer import Tokenizer
 from hiertx.data.tsv import pair_lines
 from hiertx.data.unused import unused_files
-from hiertx.data.vocabulary import Vocabulary
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
 from hiertx.store.start import start_of
-from hiertx.training.prepare import WINDOW_PAIRS, encoded_sample, fitting_length, fitting_pairs, vocabulary_for
 
 
-def inspect_corpus(config: Config, out: Path | None = None) -> dict[str, Any]:
+class Inspection(TypedDict):
+    """What `hiertx inspect --json` prints. `row_length` is that of the sources, and `unused` lists files by reason."""
+
+    vocabulary: int
+    row_length: int
+    target_row_length: int
+    directions: dict[str, dict[str, Any]]
+    unused: dict[str, list[str]]
+    warnings: list[str]
+
+
+def inspect_corpus(config: Config, out: Path | None = None) -> Inspection:
     """Writes the pairs into `out`, if there is one."""
     start, sources = start_of(config), Sources(config.data)
     config, texts = start.config, read_text(sources, start.directions, start.ancestry).directions
-    vocabulary = vocabulary_for(texts, config, codes.languages_of(start.directions), start.vocabulary)
-    samples = [encoded_sample(text, vocabulary) for text in texts]
-    length = config.data.max_length or fitting_length([encoded for _, encoded in samples])
+    tokenizer = encoding.tokenizer_for(texts, config, codes.languages_of(start.directions), start.tokenizer)
+    lengths = encoding.row_lengths_for(texts, config, tokenizer)
     with collecting(start.ancestry.trained) as collector:
-        found = {
-            text.direction: _counts(text, collector) | _lengths(*sample, length)
-            for text, sample in zip(texts, samples, strict=True)
-        }
+        found = {text.direction: _counts(text, collector) | _lengths(text, tokenizer, lengths) for text in texts}
         trained = collector.finish()
     for text in texts:
         for split, lines in text.evaluation.items():
             found[text.direction][split] = {"pairs": len(lines.sources)} | lines.overlap(trained)
         if out:
-            _write_pairs(text, vocabulary, length, out)
+            _write_pairs(text, tokenizer, lengths, out)
     shares = _shares(config, found)
     signs = [
         f"{' and '.join(map(str, files.paths))}: {sign}"
@@ -54,13 +59,14 @@ def inspect_corpus(config: Config, out: Path | None = None) -> dict[str, Any]:
         for files in (*text.corpus.corpora.values(), *text.corpus.given_files.values())
         for sign in _misalignment(files)
     ]
-    return {
-        "vocabulary": vocabulary.size,
-        "row_length": length,
-        "directions": {str(each): facts | {"share": shares[each]} for each, facts in found.items()},
-        "unused": unused_files(sources, start.directions),
-        "warnings": signs,
-    }
+    return Inspection(
+        vocabulary=tokenizer.size,
+        row_length=lengths.source,
+        target_row_length=lengths.target,
+        directions={str(each): facts | {"share": shares[each]} for each, facts in found.items()},
+        unused=unused_files(sources, start.directions),
+        warnings=signs,
+    )
 
 
 def _counts(text: DirectionText, trained: KeyCollector) -> dict[str, Any]:
@@ -69,7 +75,7 @@ def _counts(text: DirectionText, trained: KeyCollector) -> dict[str, Any]:
     hashes, corpora = array.array("q"), {}
     for name in text.corpus.corpora:
         before = len(hashes)
-        for window in windows(text.training_pairs(dropped, name), WINDOW_PAIRS):
+        for window in encoding.training_windows(text, dropped, name):
             hashes.extend(map(hash, window))
             trained.add(keys_of(side for pair in window for side in pair))
         corpora[name] = len(hashes) - before
@@ -77,47 +83,46 @@ def _counts(text: DirectionText, trained: KeyCollector) -> dict[str, Any]:
     return {"pairs": len(hashes), "corpora": corpora, "dropped": dict(dropped), "duplicates": duplicates}
 
 
-def _write_pairs(text: DirectionText, vocabulary: Vocabulary, length: int, out: Path) -> None:
+def _write_pairs(text: DirectionText, tokenizer: Tokenizer, lengths: RowLengths, out: Path) -> None:
     """Dev and test keep every row, so that another system's output lines up with the references."""
     with (out / f"train.{text.direction}.tsv").open("wb") as file:
-        for window in windows(text.training_pairs(Counter()), WINDOW_PAIRS):
-            pairs, _ = fitting_pairs(window, vocabulary, text.direction, length)
+        for window in encoding.training_windows(text, Counter()):
+            pairs, _ = encoding.fitting_pairs(window, tokenizer, text.direction, lengths)
             file.write(pair_lines(pairs))
     for split, lines in text.evaluation.items():
         (out / f"{split}.{text.direction}.tsv").write_bytes(pair_lines(lines.rows()))
 
 
-def _lengths(pairs: Sequence[Pair], encoded: Sequence[EncodedPair], length: int) -> dict[str, Any]:
+def _lengths(text: DirectionText, tokenizer: Tokenizer, lengths: RowLengths) -> dict[str, Any]:
     """From a sample. Pieces are counted without the tag and EOS."""
+    pairs = encoding.sample_of(text)
+    encoded = tokenizer.encode_pairs(pairs, text.direction)
     facts: dict[str, Any] = {}
-    for side, (name, extra) in enumerate((("source", 2), ("target", 1))):
-        pieces = [len(pair[side]) - extra for pair in encoded] or [0]
+    overheads = {"source": tokenizer.source_overhead, "target": tokenizer.target_overhead}
+    for side, (name, overhead) in enumerate(overheads.items()):
+        pieces = [len(pair[side]) - overhead for pair in encoded] or [0]
         words = sum(len(pair[side].split()) for pair in pairs)
         facts[name] = {
             "mean_pieces": float(np.mean(pieces)),
             "pieces_at_95_percent": int(np.quantile(pieces, 0.95)),
             "pieces_per_word": sum(pieces) / max(words, 1),
         }
-    fitting = [pair for pair in encoded if pair_length(pair) <= length]
-    sampled = max(len(encoded), 1)
-    return facts | {"too_long": 1 - len(fitting) / sampled, "rows_per_pair": len(pack(fitting, length)) / sampled}
+    fitting, sampled = list(filter(lengths.fit, encoded)), max(len(encoded), 1)
+    rows = len(pack(fitting, lengths, tokenizer.special))
+    return facts | {"too_long": 1 - len(fitting) / sampled, "rows_per_pair": rows / sampled}
 
 
 def _shares(config: Config, found: dict[Direction, dict[str, Any]]) -> Counter[Direction]:
     """Of the rows or sentences in the batches that come from each direction's text."""
 
-    def sizes(facts: dict[str, Any], pairs: int) -> dict[str, int]:
-        rates = {"pairs": 1 - facts["too_long"], "rows": facts["rows_per_pair"]}
-        return {unit: max(1, round(pairs * rate)) for unit, rate in rates.items()}
+    def size(facts: dict[str, Any], pairs: int) -> Size:
+        fitting, rows = pairs * (1 - facts["too_long"]), pairs * facts["rows_per_pair"]
+        return Size(pairs=max(1, round(fitting)), rows=max(1, round(rows)))
 
-    reports = {
-        each: sizes(facts, facts["pairs"])
-        | {"corpora": {name: sizes(facts, n) for name, n in facts["corpora"].items()}}
-        for each, facts in found.items()
-    }
+    sizes = {each: {name: size(facts, n) for name, n in facts["corpora"].items()} for each, facts in found.items()}
     # Only a low-resource recipe needs the tree, and an unknown lineage should not stand in the way of the rest.
     model = dataclasses.replace(config.model, sharing="full") if config.train.low_resource == "none" else config.model
-    streams = streams_of(config, reports, build_routes(model, *zip(*found, strict=True)))
+    streams = streams_of(config, sizes, build_routes(model, *zip(*found, strict=True)))
     shares = [each.share for each in streams]
     if not config.train.sentences_per_direction:
         shares = Sampler([1] * len(shares), shares, config.train.groups, 1, 0, reserves_groups(config)).shares.tolist()

@@ -1,6 +1,7 @@
-"""Adafactor per block. Blocks that a step did not touch keep their weights, moments and step count exactly."""
+"""An Optax optimizer for each block. Blocks that a step did not touch keep their weights, moments and step count."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -8,46 +9,110 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from hiertx.config import TrainConfig
-from hiertx.model.blocks import Parameters, routed_layers, take
-from hiertx.model.transformer import Transformer, layer_names
+from hiertx.model.sharing import EMBEDDING, Params, Route, Sharing, Units, take
 
 Moments = dict[str, optax.OptState]
+Rate = Float[Array, ""] | float
+MakeOptimizer = Callable[[Rate], optax.GradientTransformation]
+_Blocks = tuple[PyTree, optax.OptState]
+
+# The usual second-moment decay for translation, since Vaswani et al. (2017).
+_ADAM_B2 = 0.98
+# The root mean square of Adam's steps. Scaled to it, Muon takes the same learning rates (Liu et al. 2025).
+_ADAM_STEP_SIZE = 0.2
 
 
-class Frozen(NamedTuple):
-    """New blocks and embedding rows come after the old ones, so counts say which are frozen."""
-
-    blocks: tuple[int, ...]
-    rows: int
+def _matrices(weights: PyTree) -> PyTree:
+    return jax.tree.map(lambda each: each.ndim >= 2, weights)
 
 
-def without_frozen(model: Transformer, gradients: Parameters, frozen: Frozen) -> Parameters:
-    """Leaves out the layers with no new block, which saves computing them. A row whose gradient is always zero gets
-    an update of exactly zero from Adafactor."""
-    layers = zip(layer_names(model.config), model.block_counts, frozen.blocks, strict=True)
-    table = gradients["embedding"]["table"].at[:, : frozen.rows].set(0)
-    return {name: gradients[name] for name, count, old in layers if count > old} | {"embedding": {"table": table}}
+@dataclass(frozen=True)
+class Optimizer:
+    """The keys of `train` that decide an update. `custom` replaces all of them but `pull`."""
+
+    name: str = "adafactor"
+    momentum: float = 0.9
+    scale_by_parameter: bool = False
+    weight_decay: float = 0.0
+    pull: float = 0.0
+    custom: MakeOptimizer | None = None
+
+    @classmethod
+    def of(cls, config: TrainConfig, custom: MakeOptimizer | None = None) -> "Optimizer":
+        return cls(config.optimizer, config.momentum, config.scale_by_parameter, config.weight_decay, config.pull, custom)
+
+    def for_block(self, unit: str, rate: Rate) -> optax.GradientTransformation:
+        if self.custom:
+            return self.custom(rate)
+        if self.name == "adafactor":
+            return optax.adafactor(
+                rate,
+                multiply_by_parameter_scale=self.scale_by_parameter,
+                clipping_threshold=1.0,
+                momentum=self.momentum or None,
+                weight_decay_rate=self.weight_decay * rate if self.weight_decay else None,  # type: ignore[arg-type]
+                weight_decay_mask=_matrices,
+            )
+        # An embedding table is a list of vectors and not a linear map, so Muon leaves it to AdamW.
+        if self.name == "adamw" or unit == EMBEDDING:
+            return optax.adamw(rate, self.momentum, _ADAM_B2, weight_decay=self.weight_decay, mask=_matrices)
+        return optax.contrib.muon(
+            rate,
+            beta=self.momentum,
+            weight_decay=self.weight_decay,
+            adam_b1=self.momentum,
+            adam_b2=_ADAM_B2,
+            consistent_rms=_ADAM_STEP_SIZE,
+        )
+
+    def initial_moments(self, sharing: Sharing, params: Params) -> Moments:
+        return {unit: jax.vmap(self.for_block(unit, 0.0).init)(stack) for unit, stack in sharing.split(params).items()}
 
 
-def _adafactor(config: TrainConfig, learning_rate: Float[Array, ""] | float) -> optax.GradientTransformation:
-    return optax.adafactor(
-        learning_rate,
-        multiply_by_parameter_scale=config.scale_by_parameter,
-        clipping_threshold=1.0,
-        momentum=config.momentum or None,
-    )
+def apply_gradients(
+    optimizer: Optimizer,
+    sharing: Sharing,
+    params: Params,
+    moments: Moments,
+    gradients: Units,
+    routes: Route,
+    rate: Float[Array, ""],
+    accept: Bool[Array, ""],
+) -> tuple[Params, Moments]:
+    """`gradients` are those of the gathered blocks, for the units that train. Nothing changes unless `accept`."""
 
+    def update(unit: str, blocks: _Blocks, gradients: PyTree) -> _Blocks:
+        def one_block(weights: PyTree, state: optax.OptState, gradient: PyTree) -> _Blocks:
+            change, state = optimizer.for_block(unit, rate).update(gradient, state, weights)
+            return optax.apply_updates(weights, change), state
 
-def initial_moments(config: TrainConfig, parameters: Parameters) -> Moments:
-    return {name: jax.vmap(_adafactor(config, 0.0).init)(stack) for name, stack in parameters.items()}
+        return jax.vmap(one_block)(*blocks, gradients)
 
+    def update_shared(unit: str, stack: _Blocks, gradient: PyTree) -> _Blocks:
+        return jax.tree.map(lambda new, old: jnp.where(accept, new, old), update(unit, stack, gradient), stack)
 
-def _parents(model: Transformer, routes: Int[Array, "groups layers"], column: int) -> Int[Array, " groups"]:
-    """Each group's block in the next layer toward the root of its side's tree."""
-    top = model.config.encoder_layers - 1
-    if column in (top, top + 1):
-        return jnp.zeros_like(routes[:, 0])
-    return routes[:, column + 1 if column < top else column - 1]
+    def update_routed(unit: str, stack: _Blocks, gradient: PyTree, column: int) -> _Blocks:
+        route, count = routes[:, column], sharing.block_counts[column]
+        # Spare slots point past the stack, so the scatter drops them.
+        slots = min(len(route), count)
+        touched, slot_of_group = jnp.unique(route, return_inverse=True, size=slots, fill_value=count)
+        summed = jax.tree.map(lambda each: jax.ops.segment_sum(each, slot_of_group, slots), gradient)
+        weights, state = update(unit, take(stack, touched), summed)
+        if optimizer.pull:
+            parents = jnp.full(slots, -1).at[slot_of_group].set(sharing.parents(routes, column))
+            weights = _pulled(weights, parents, rate * optimizer.pull)
+        written = jnp.where(accept & sharing.trains(column, touched), touched, count)
+        return jax.tree.map(lambda old, new: old.at[written].set(new, mode="drop"), stack, (weights, state))
+
+    before = sharing.split(params)
+    units, moments = dict(before), dict(moments)
+    for unit, gradient in gradients.items():
+        stack, column = (units[unit], moments[unit]), sharing.column(unit)
+        if column is None:
+            units[unit], moments[unit] = update_shared(unit, stack, gradient)
+        else:
+            units[unit], moments[unit] = update_routed(unit, stack, gradient, column)
+    return sharing.join(sharing.with_frozen_rows(units, of=before)), moments
 
 
 def _pulled(blocks: PyTree, parents: Int[Array, " blocks"], share: Float[Array, ""]) -> PyTree:
@@ -57,47 +122,3 @@ def _pulled(blocks: PyTree, parents: Int[Array, " blocks"], share: Float[Array, 
     return jax.tree.map(
         lambda each: each + share * (jnp.tensordot(mixing, each, 1, precision="highest") - each), blocks
     )
-
-
-def apply_gradients(
-    model: Transformer,
-    config: TrainConfig,
-    parameters: Parameters,
-    moments: Moments,
-    gradients: Parameters,
-    routes: Int[Array, "groups layers"],
-    learning_rate: Float[Array, ""],
-    accept: Bool[Array, ""],
-    frozen: Frozen | None = None,
-) -> tuple[Parameters, Moments]:
-    """`gradients` are those of the gathered blocks. Nothing changes unless `accept`."""
-
-    @jax.vmap
-    def update(block: tuple[PyTree, optax.OptState], gradient: PyTree) -> tuple[PyTree, optax.OptState]:
-        weights, state = block
-        change, state = _adafactor(config, learning_rate).update(gradient, state, weights)
-        return optax.apply_updates(weights, change), state
-
-    def update_shared(stack: PyTree, gradient: PyTree) -> PyTree:
-        return jax.tree.map(lambda new, old: jnp.where(accept, new, old), update(stack, gradient), stack)
-
-    def update_routed(stack: PyTree, gradient: PyTree, column: int) -> PyTree:
-        route, count = routes[:, column], model.block_counts[column]
-        # Spare slots point past the stack, so the scatter drops them.
-        slots = min(len(route), count)
-        touched, slot_of_group = jnp.unique(route, return_inverse=True, size=slots, fill_value=count)
-        summed = jax.tree.map(lambda each: jax.ops.segment_sum(each, slot_of_group, slots), gradient)
-        updated = update(take(stack, touched), summed)
-        if config.pull:
-            parents = jnp.full(slots, -1).at[slot_of_group].set(_parents(model, routes, column))
-            updated = (_pulled(updated[0], parents, learning_rate * config.pull), updated[1])
-        written = jnp.where(accept & (touched >= (frozen.blocks[column] if frozen else 0)), touched, count)
-        return jax.tree.map(lambda old, new: old.at[written].set(new, mode="drop"), stack, updated)
-
-    columns = routed_layers(model)
-    new_parameters, new_moments = dict(parameters), dict(moments)
-    for name, gradient in gradients.items():
-        stack = (parameters[name], moments[name])
-        stack = update_routed(stack, gradient, columns[name]) if name in columns else update_shared(stack, gradient)
-        new_parameters[name], new_moments[name] = stack
-    return new_parameters, new_moments

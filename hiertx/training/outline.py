@@ -1,29 +1,33 @@
 """A run's directions and routes, with every check that needs neither its text nor its parent's weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hiertx.config import Config
+from hiertx.config import Config, ModelConfig
 from hiertx.data.recipes import named_partners
+from hiertx.data.row_lengths import RowLengths, configured_lengths
 from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
+from hiertx.languages.relatives import grafted
 from hiertx.languages.routing import Routes, build_routes
 from hiertx.model.sharding import make_mesh
+from hiertx.model.sharing import Sharing
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.start import spelled_as
 from hiertx.store.workdir import Workdir
-from hiertx.training.freezing import frozen_routes
-from hiertx.training.transfer import check_same_shape
+
+_SHAPE_KEYS = ("width", "ffn_width", "heads", "encoder_layers", "decoder_layers")
 
 
 @dataclass(frozen=True)
 class Outline:
-    """A `row_length` of 0 is yet to be chosen from the text."""
+    """A row length of 0 is yet to be chosen from the text."""
 
     config: Config
     directions: list[Direction]
     routes: Routes
-    row_length: int
+    row_lengths: RowLengths
 
 
 def parent_outline(config: Config) -> Outline | None:
@@ -34,30 +38,61 @@ def parent_outline(config: Config) -> Outline | None:
     if not Checkpoints(parent).steps():
         raise UserError(f"train.init_from names {parent.root}, which has no checkpoint yet.")
     corpus = parent.corpus()
-    directions = [Direction(*name.split("-")) for name in corpus["inherited_pairs"] | corpus["directions"]]
-    return Outline(parent.config(), directions, parent.routes(), corpus["row_length"])
+    return Outline(parent.config(), list(corpus.pairs), parent.routes(), corpus.row_lengths)
 
 
 def outline_of(config: Config, parent: Outline | None) -> Outline:
     make_mesh(config.mesh, config.model)
     directions = codes.parse_directions(config.data.directions)
-    sources, targets, row_length = [], [], config.data.max_length
+    sources: list[str] = []
+    targets: list[str] = []
     if parent:
-        check_same_shape(config.model, parent.config.model)
+        _check_same_shape(config.model, parent.config.model)
         # The parent's languages stay, so that a fine-tuned model still translates them all.
         sources, targets = parent.routes.encoder.languages, parent.routes.decoder.languages
         directions = spelled_as(parent.routes.languages, directions)
     sources, targets = sources + [each.source for each in directions], targets + [each.target for each in directions]
-    routes = build_routes(config.model, sources, targets)
+    outline = Outline(config, directions, build_routes(config.model, sources, targets), configured_lengths(config.data, 0))
     if config.train.freeze:
         if parent is None:
             raise UserError("train.freeze freezes the model in train.init_from. Set that too.")
-        routes = frozen_routes(routes, parent.routes, directions)
-        # The row length decides where a long line is split.
-        if row_length and parent.row_length not in (0, row_length):
-            raise UserError(
-                f"With train.freeze, data.max_length must stay {parent.row_length}. Set it to that, or to 0."
-            )
-        row_length = parent.row_length
+        outline = _frozen(outline, parent)
     named_partners(config.data.partners, directions)
-    return Outline(config, directions, routes, row_length)
+    return outline
+
+
+def _check_same_shape(new: ModelConfig, parent: ModelConfig) -> None:
+    for key in _SHAPE_KEYS:
+        if getattr(new, key) != getattr(parent, key):
+            raise UserError(
+                f"model.{key} is {getattr(new, key)}, but the run in train.init_from has {getattr(parent, key)}. "
+                "Use the same value."
+            )
+
+
+def _frozen(planned: Outline, parent: Outline) -> Outline:
+    """New languages join, and all that the old ones use stays exactly as it is."""
+    old = parent.routes
+    routes = Routes(grafted(planned.routes.encoder, old.encoder), grafted(planned.routes.decoder, old.decoder))
+    sharing, earlier = Sharing.of(planned.config.model, routes), Sharing.of(parent.config.model, old)
+    if earlier.routed_columns() and not set(sharing.shared_parts) <= set(earlier.shared_parts):
+        raise UserError(f"With train.freeze, model.routed_parts must keep {parent.config.model.routed_parts}.")
+    _check_something_trains(planned.directions, routes, sharing, old)
+    # The row length decides where a long line is split.
+    if any(own and theirs and own != theirs for own, theirs in zip(planned.row_lengths, parent.row_lengths, strict=True)):
+        raise UserError(
+            f"With train.freeze, rows must keep their {parent.row_lengths} tokens. Leave data.max_length, "
+            "data.source_length and data.target_length at 0."
+        )
+    return Outline(planned.config, planned.directions, routes, parent.row_lengths)
+
+
+def _check_something_trains(directions: Sequence[Direction], routes: Routes, sharing: Sharing, old: Routes) -> None:
+    for direction in directions:
+        path = routes.path(direction)
+        has_new_block = any(path[column] >= old.block_counts[column] for column in sharing.routed_columns())
+        if not has_new_block and set(direction) <= set(old.languages):
+            raise UserError(
+                f"With train.freeze, {direction} has nothing to train, since all its blocks and pieces are old. "
+                "Leave it out of data.directions: the model will still translate it."
+            )

@@ -1,66 +1,103 @@
-"""Reads a corpus once, and leaves a vocabulary, packed rows and the dev and test pairs in the workdir."""
+"""Leaves a vocabulary, packed rows, the dev and test sets, and a record of them all in a new workdir."""
 
-import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Int
 
 from hiertx.config import Config
+from hiertx.data import encoding
 from hiertx.data.ancestry import Ancestry
 from hiertx.data.fingerprint import fingerprints
 from hiertx.data.keys import KeyCollector, KeyFile, collecting, keys_of
-from hiertx.data.packing import EncodedPair, pack, pair_length
-from hiertx.data.sampling import temperature_shares
-from hiertx.data.special_ids import EOS, PAD
+from hiertx.data.packing import pack
+from hiertx.data.recipes import Size
+from hiertx.data.row_lengths import RowLengths
 from hiertx.data.splits import DirectionText, RunText
-from hiertx.data.text import Pair, windows
+from hiertx.data.tokenizer import Tokenizer
 from hiertx.data.unused import describe, unused_files
-from hiertx.data.vocabulary import Vocabulary, learn_vocabulary
 from hiertx.errors import UserError
-from hiertx.languages.codes import Direction
 from hiertx.store.ancestry import write_ancestry
+from hiertx.store.records import Corpus, DirectionReport
 from hiertx.store.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
-# Memory is bounded by one window of pairs, which is shuffled and packed together.
-WINDOW_PAIRS = 50_000
-ROW_LENGTHS = (64, 96, 128, 192, 256)
-_LENGTH_SAMPLE_PAIRS = 2000
+PieceCounts = dict[str, Int[np.ndarray, " vocabulary"]]
 
 
 def prepare(
-    workdir: Workdir, config: Config, run_text: RunText, languages: Sequence[str], kept: Vocabulary | None
-) -> tuple[dict[str, Any], Int[np.ndarray, "languages vocabulary"]]:
-    """Returns a report, and how often each language uses each piece."""
+    workdir: Workdir, config: Config, run_text: RunText, languages: Sequence[str], kept: Tokenizer | None
+) -> tuple[Corpus, PieceCounts]:
+    """Returns the record of this run's own text, and how often each language uses each piece."""
     texts, directions = run_text.directions, [text.direction for text in run_text.directions]
     for line in describe(unused_files(run_text.sources, directions)):
         log.info("%s", line)
-    vocabulary = vocabulary_for(texts, config, languages, kept)
-    workdir.write(workdir.vocabulary_file, vocabulary.model)
-    length = config.data.max_length or fitting_length([encoded_sample(text, vocabulary)[1] for text in texts])
-    log.info("%d pieces; rows of %d tokens", vocabulary.size, length)
+    tokenizer = encoding.tokenizer_for(texts, config, languages, kept)
+    workdir.write(workdir.vocabulary_file, tokenizer.model)
+    lengths = encoding.row_lengths_for(texts, config, tokenizer)
+    log.info("%d pieces; rows of %s tokens", tokenizer.size, lengths)
 
-    piece_counts = np.zeros((len(languages), vocabulary.size), np.int64)
-    reports = {}
+    piece_counts = {code: np.zeros(tokenizer.size, np.int64) for code in languages}
+    reports, longest_sources = {}, Counter[str]()
     with collecting(run_text.ancestry.trained) as collector:
         for number, text in enumerate(texts):
-            counts = [piece_counts[languages.index(code)] for code in text.direction]
             rng = np.random.default_rng([config.seed, number])
-            reports[str(text.direction)] = _write_rows(workdir, text, vocabulary, length, rng, counts, collector)
+            reports[text.direction] = report = _write_rows(workdir, text, tokenizer, lengths, rng, piece_counts, collector)
+            longest_sources |= Counter({text.direction.source: report.longest_source})
         trained = collector.finish()
     for text in texts:
-        reports[str(text.direction)] |= _overlaps(text, trained)
+        reports[text.direction].overlap.update(_overlaps(text, trained))
     _write_held_out(workdir, run_text, trained)
-    return {
-        "row_length": length,
-        "directions": reports,
-        "files": fingerprints(run_text.sources, directions),
-    }, piece_counts
+    files = fingerprints(run_text.sources, directions)
+    return Corpus(lengths, reports, files, lengths.source, dict(longest_sources)), piece_counts
+
+
+def _write_rows(
+    workdir: Workdir,
+    text: DirectionText,
+    tokenizer: Tokenizer,
+    lengths: RowLengths,
+    rng: np.random.Generator,
+    piece_counts: PieceCounts,
+    trained: KeyCollector,
+) -> DirectionReport:
+    direction, dropped = text.direction, Counter[str]()
+    corpora, tokens, longest_source = {}, Counter[str](), 0
+    with workdir.writing(workdir.rows_file(direction)) as file:
+        for name in text.corpus.corpora:
+            kept = rows = 0
+            for window in encoding.training_windows(text, dropped, name):
+                shuffled = [window[index] for index in rng.permutation(len(window))]
+                pairs, encoded = encoding.fitting_pairs(shuffled, tokenizer, direction, lengths)
+                packed = pack(encoded, lengths, tokenizer.special)
+                file.write(packed.ids.astype("<i4").tobytes())
+
+                dropped[f"over {lengths} tokens"] += len(window) - len(pairs)
+                trained.add(keys_of(side for pair in pairs for side in pair))
+                kept, rows = kept + len(pairs), rows + len(packed)
+                longest_source = max([longest_source, *(len(pair.source) for pair in encoded)])
+                for side, code in zip(("source", "target"), direction, strict=True):
+                    ids = getattr(packed, side)
+                    tokens[side] += int((ids != tokenizer.special.pad).sum())
+                    piece_counts[code] += np.bincount(ids.ravel(), minlength=tokenizer.size)
+            corpora[name] = Size(kept, rows)
+    report = DirectionReport(
+        read=text.rows,
+        dropped=dict(+dropped),
+        corpora=corpora,
+        source_tokens=tokens["source"],
+        target_tokens=tokens["target"],
+        longest_source=longest_source,
+        span=text.span,
+    )
+    reasons = "".join(f"; {count:,} dropped ({reason})" for reason, count in report.dropped.items())
+    log.info("%s: read %s rows, kept %s pairs%s", direction, f"{report.read:,}", f"{report.pairs:,}", reasons)
+    if not report.pairs:
+        raise UserError(f"{direction} has no training pairs left{reasons}. Add text, or raise data.max_length.")
+    return report
 
 
 def _overlaps(text: DirectionText, trained: KeyFile) -> dict[str, dict[str, int]]:
@@ -86,109 +123,3 @@ def _write_held_out(workdir: Workdir, run_text: RunText, trained: KeyFile) -> No
     for direction, sets in (earlier.sets | {text.direction: text.evaluation for text in run_text.directions}).items():
         for split, each in sets.items():
             workdir.write_set(split, direction, each)
-
-
-def vocabulary_for(
-    texts: Sequence[DirectionText], config: Config, languages: Sequence[str], kept: Vocabulary | None
-) -> Vocabulary:
-    """A `kept` vocabulary only grows, and only for new languages."""
-    if kept is None:
-        log.info("Learning the vocabulary")
-        sample = list(vocabulary_sample(texts, config))
-        return learn_vocabulary(sample, languages, config.data.vocab_size, config.data.vocab_type)
-    new = kept.lacks(languages)
-    grown = kept.grown(languages, list(vocabulary_sample(texts, config, new)) if new else [], config.data.new_pieces)
-    return Vocabulary(grown.model, kept.earlier_sizes)
-
-
-def vocabulary_sample(texts: Sequence[DirectionText], config: Config, only: Sequence[str] = ()) -> Iterator[str]:
-    """Training sentences, repeated or thinned so that each language has its temperature share."""
-    sizes: Counter[str] = Counter()
-    for text in texts:
-        for code in text.direction:
-            if not only or code in only:
-                sizes[code] += text.sound_rows
-    shares = temperature_shares(list(sizes.values()), config.data.temperature)
-    total = min(config.data.vocab_sentences, sizes.total())
-    rates = {code: share * total / size for (code, size), share in zip(sizes.items(), shares, strict=True)}
-    rng = np.random.default_rng(config.seed)
-    for text in texts:
-        for window in windows(text.training_pairs(Counter()), WINDOW_PAIRS):
-            for side, code in enumerate(text.direction):
-                copies = np.diff(np.floor(np.arange(len(window) + 1) * rates.get(code, 0) + rng.random())).astype(int)
-                yield from (window[index][side] for index in np.repeat(rng.permutation(len(window)), copies))
-
-
-def encode_pairs(pairs: Sequence[Pair], vocabulary: Vocabulary, direction: Direction) -> list[EncodedPair]:
-    vocabulary = vocabulary.of(direction)
-    sources, targets = (vocabulary.encode([pair[side] for pair in pairs]) for side in (0, 1))
-    tag = vocabulary.tag(direction.target)
-    return [([tag, *source, EOS], [*target, EOS]) for source, target in zip(sources, targets, strict=True)]
-
-
-def fitting_pairs(
-    pairs: Sequence[Pair], vocabulary: Vocabulary, direction: Direction, length: int
-) -> tuple[list[Pair], list[EncodedPair]]:
-    """Those that fit a row, as text and as ids."""
-    encoded = encode_pairs(pairs, vocabulary, direction)
-    fits = [pair_length(pair) <= length for pair in encoded]
-    return list(itertools.compress(pairs, fits)), list(itertools.compress(encoded, fits))
-
-
-def encoded_sample(text: DirectionText, vocabulary: Vocabulary) -> tuple[list[Pair], list[EncodedPair]]:
-    """A few thousand training pairs, evenly spaced."""
-    stride = max(1, text.sound_rows // _LENGTH_SAMPLE_PAIRS)
-    sample = list(itertools.islice(text.training_pairs(Counter()), 0, None, stride))
-    return sample, encode_pairs(sample, vocabulary, text.direction)
-
-
-def fitting_length(samples: Sequence[Sequence[EncodedPair]]) -> int:
-    """The shortest row that holds 99% of all pairs and 90% of each direction's. Attention costs less in short rows."""
-    lengths = [list(map(pair_length, sample)) or [0] for sample in samples]
-    needed = max(np.quantile(np.concatenate(lengths), 0.99), *(np.quantile(each, 0.9) for each in lengths))
-    return next((length for length in ROW_LENGTHS if length >= needed), ROW_LENGTHS[-1])
-
-
-def _write_rows(
-    workdir: Workdir,
-    text: DirectionText,
-    vocabulary: Vocabulary,
-    length: int,
-    rng: np.random.Generator,
-    piece_counts: Sequence[Int[np.ndarray, " vocabulary"]],
-    trained: KeyCollector,
-) -> dict[str, Any]:
-    dropped: Counter[str] = Counter()
-    corpora = {name: {"pairs": 0, "rows": 0} for name in text.corpus.corpora}
-    tokens, longest_source = np.zeros(2, np.int64), 0
-    with workdir.writing(workdir.rows_file(text.direction)) as file:
-        for name, sizes in corpora.items():
-            for window in windows(text.training_pairs(dropped, name), WINDOW_PAIRS):
-                shuffled = [window[index] for index in rng.permutation(len(window))]
-                pairs, fitting = fitting_pairs(shuffled, vocabulary, text.direction, length)
-                dropped[f"over {length} tokens"] += len(window) - len(fitting)
-                trained.add(keys_of(side for pair in pairs for side in pair))
-                longest_source = max([longest_source, *(len(source) for source, _ in fitting)])
-                packed = pack(fitting, length)
-                file.write(packed.astype("<i4").tobytes())
-                sizes["pairs"] += len(fitting)
-                sizes["rows"] += len(packed)
-                tokens += (packed != PAD).sum((0, 2))
-                for side, counts in enumerate(piece_counts):
-                    counts += np.bincount(packed[:, side].ravel(), minlength=vocabulary.size)
-    kept, rows = (sum(sizes[unit] for sizes in corpora.values()) for unit in ("pairs", "rows"))
-    reasons = "".join(f"; {count:,} dropped ({reason})" for reason, count in (+dropped).items())
-    log.info("%s: read %s rows, kept %s pairs%s", text.direction, f"{text.rows:,}", f"{kept:,}", reasons)
-    if not kept:
-        raise UserError(f"{text.direction} has no training pairs left{reasons}. Add text, or raise data.max_length.")
-    return {
-        "read": text.rows,
-        "span": text.span,
-        "pairs": kept,
-        "dropped": dict(+dropped),
-        "rows": rows,
-        "corpora": corpora,
-        "longest_source": longest_source,
-        "source_tokens": int(tokens[0]),
-        "target_tokens": int(tokens[1]),
-    }

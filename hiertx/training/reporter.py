@@ -9,7 +9,9 @@ from rich import progress as bars
 from hiertx.store.workdir import Workdir
 from hiertx.terminal import STDERR
 from hiertx.training.metrics import MetricsLog
-from hiertx.training.schedule import Progress
+from hiertx.store.progress import Progress
+from hiertx.training.hooks import Hooks
+from hiertx.training.step import Outcome
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +19,8 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 
 
 class Reporter:
-    def __init__(self, workdir: Workdir, first_step: int) -> None:
+    def __init__(self, workdir: Workdir, first_step: int, hooks: Hooks) -> None:
+        self._has_extra_loss = hooks.extra_loss is not None
         self.metrics = MetricsLog(workdir, first_step)
         self._bar = bars.Progress(
             bars.BarColumn(),
@@ -32,7 +35,7 @@ class Reporter:
         self._task = self._bar.add_task("", completed=first_step)
         self._bar.start()
         self._last_line = -float("inf")
-        self._loss = 0.0
+        self._loss = self._extra_loss = 0.0
         self._tokens = self._finite_tokens = 0
         self.restart_clock()
 
@@ -44,18 +47,23 @@ class Reporter:
         self._waited += waiting
         self._started += compiling
 
-    def count(self, loss: float, tokens: int, finite: bool) -> None:
+    def count(self, outcome: Outcome) -> None:
+        tokens = int(outcome.tokens)
         self._tokens += tokens
-        if finite:
-            self._loss += loss * tokens
+        if outcome.finite:
+            self._loss += float(outcome.losses.translation) * tokens
+            self._extra_loss += float(outcome.losses.extra) * tokens
             self._finite_tokens += tokens
 
     def take_row(self, progress: Progress, rate: float, last_step: int) -> dict[str, Any]:
         """Sums up the steps since the previous row."""
-        loss = self._loss / self._finite_tokens if self._finite_tokens else None
+        sums = {"loss": self._loss} | ({"extra_loss": self._extra_loss} if self._has_extra_loss else {})
+        losses = {name: total / self._finite_tokens if self._finite_tokens else None for name, total in sums.items()}
+        loss = losses["loss"]
         seconds = time.perf_counter() - self._started
         tokens, speed = self._tokens, self._tokens / seconds
-        self._loss, self._tokens, self._finite_tokens = 0.0, 0, 0
+        self._loss = self._extra_loss = 0.0
+        self._tokens = self._finite_tokens = 0
         summary = f"loss {float('nan') if loss is None else loss:.3f}, {speed:,.0f} tokens/s"
         self._bar.update(self._task, completed=progress.step, total=last_step, description=summary)
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LOG_LINES:
@@ -66,7 +74,7 @@ class Reporter:
             self._last_line = time.monotonic()
         return {
             "step": progress.step,
-            "loss": loss,
+            **losses,
             "learning_rate": rate,
             "tokens": tokens,
             "tokens_per_second": speed,

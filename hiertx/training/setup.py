@@ -1,7 +1,11 @@
 """Turns a request to train into a prepared workdir: a new one, or an existing one whose config may not drift."""
 
+import dataclasses
 import logging
+from collections import Counter
 from typing import Any
+
+import numpy as np
 
 from hiertx.config import CHANGEABLE_KEYS, Config, Request
 from hiertx.data.fingerprint import check_unchanged
@@ -14,22 +18,12 @@ from hiertx.languages.routing import Routes
 from hiertx.model.sharding import make_mesh
 from hiertx.store.start import start_of
 from hiertx.store.workdir import Workdir
-from hiertx.training.freezing import frozen_entry
+from hiertx.store.records import Corpus, FrozenPart
+from hiertx.data.tokenizer import Tokenizer, table_rows
 from hiertx.training.outline import outline_of, parent_outline
 from hiertx.training.prepare import prepare
 
 log = logging.getLogger(__name__)
-
-
-def directions_of(workdir: Workdir) -> list[Direction]:
-    return [Direction(*name.split("-")) for name in workdir.corpus()["directions"]]
-
-
-def corpus_sizes(workdir: Workdir) -> dict[Direction, int]:
-    """The training pairs of each direction, in this run or in those that it started from."""
-    corpus = workdir.corpus()
-    sizes = corpus["inherited_pairs"] | {name: report["pairs"] for name, report in corpus["directions"].items()}
-    return {Direction(*name.split("-")): size for name, size in sizes.items()}
 
 
 def set_up(
@@ -39,25 +33,25 @@ def set_up(
     if not workdir.is_prepared():
         _create(workdir, request, selection, routes)
         return
-    saved = workdir.config()
-    manifest = workdir.read_json(workdir.manifest_file)
-    if workdir.is_inference_only():
+    saved, manifest = workdir.config(), workdir.manifest()
+    if manifest.inference_only:
         raise UserError(
             f"{workdir.root} holds a model for inference only, with no optimizer state or training text. To train it "
             "further, use a new workdir, with train.init_from set to this one."
         )
-    config = resumed_config(saved, manifest["config_file_values"], request)
+    config, corpus = resumed_config(saved, manifest.config_file_values, request), workdir.corpus()
     make_mesh(config.mesh, config.model)
-    check_unchanged(config.data, directions_of(workdir), workdir.corpus()["files"], config.data.dir != saved.data.dir)
+    check_unchanged(config.data, list(corpus.directions), corpus.files, has_moved=config.data.dir != saved.data.dir)
     if config != saved:
         workdir.write_config(config)
-    if not request.file_values.items() <= manifest["config_file_values"].items():
-        workdir.write_json(workdir.manifest_file, manifest | {"config_file_values": request.file_values})
+    if not request.file_values.items() <= manifest.config_file_values.items():
+        workdir.write_manifest(dataclasses.replace(manifest, config_file_values=request.file_values))
 
 
 def resumed_config(saved: Config, earlier_file_values: dict[str, Any], request: Request) -> Config:
     """A change is explicit if it is on the command line, or if the config file says something new."""
-    edited = {key: value for key, value in request.file_values.items() if earlier_file_values.get(key) != value}
+    earlier = {} if request.is_complete else earlier_file_values
+    edited = {key: value for key, value in request.file_values.items() if earlier.get(key) != value}
     config = saved.updated(edited | request.overrides)
     old, new = saved.flat(), config.flat()
     refused = [
@@ -87,29 +81,30 @@ def _create(workdir: Workdir, request: Request, selection: Selection | None, rou
     text = read_text(Sources(config.data), start.directions, start.ancestry, selection)
 
     workdir.claim(request.file_values)
-    report, piece_counts = prepare(workdir, start.config, text, routes.languages, start.vocabulary)
-    sizes = {each: report["directions"][str(each)]["pairs"] for each in start.directions}
-    find_partners(sizes, routes, config.data.partners)
-    report |= {"frozen": None, "inherited_pairs": {}}
-    if parent and start.vocabulary:
+    corpus, piece_counts = prepare(workdir, start.config, text, routes.languages, start.tokenizer)
+    find_partners(corpus.pairs, routes, config.data.partners)
+    if start.tokenizer:
         earlier = Workdir(config.train.init_from)
-        report["frozen"] = frozen_entry(parent.routes, start.vocabulary) if config.train.freeze else None
-        report["inherited_pairs"] = {str(each): size for each, size in corpus_sizes(earlier).items()}
-        report["inherited_row_length"] = earlier.longest_row()
-        for code, counts in zip(parent.routes.languages, earlier.piece_counts(), strict=True):
-            piece_counts[routes.languages.index(code), : len(counts)] += counts
-    report["longest_sources"] = _longest_sources(config, report["directions"])
-    workdir.write_piece_counts(piece_counts)
-    workdir.write_json(workdir.corpus_file, report)
+        corpus = _with_parent(corpus, earlier, start.tokenizer, config.train.freeze)
+        for code, counts in zip(earlier.routes().languages, earlier.piece_counts(), strict=True):
+            piece_counts[code][: len(counts)] += counts
+    workdir.write_piece_counts(np.stack([piece_counts[code] for code in routes.languages]))
+    workdir.write_json(workdir.corpus_file, corpus.to_json())
     workdir.write_json(workdir.routes_file, routes.to_json())
     workdir.write_config(config)
 
 
-def _longest_sources(config: Config, reports: dict[str, Any]) -> dict[str, int]:
-    """They decide where a long line is cut, so a frozen language keeps its own."""
-    inherited = Workdir(config.train.init_from).longest_sources() if config.train.init_from else {}
-    longest = dict(inherited)
-    for name, report in reports.items():
-        source = name.partition("-")[0]
-        longest[source] = max(longest.get(source, 0), report["longest_source"])
-    return longest | inherited if config.train.freeze else longest
+def _with_parent(corpus: Corpus, parent: Workdir, kept: Tokenizer, freeze: bool) -> Corpus:
+    earlier = parent.corpus()
+    longest_sources = dict(Counter(corpus.longest_sources) | Counter(earlier.longest_sources))
+    corpus = dataclasses.replace(
+        corpus,
+        inherited_pairs=earlier.pairs,
+        longest_row=max(corpus.longest_row, earlier.longest_row),
+        longest_sources=longest_sources,
+    )
+    if not freeze:
+        return corpus
+    frozen = FrozenPart(list(parent.routes().block_counts), table_rows(kept.size), kept.earlier_sizes)
+    # They decide where a long line is cut, so a frozen language keeps its own.
+    return dataclasses.replace(corpus, frozen=frozen, longest_sources=longest_sources | earlier.longest_sources)

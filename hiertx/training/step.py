@@ -1,75 +1,130 @@
 """One training step: gather the groups' blocks, differentiate with respect to them, update the blocks touched."""
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from hiertx.config import Config
-from hiertx.data.special_ids import PAD
+from hiertx.data.batcher import Batch, BatchShape
+from hiertx.data.tokenizer import SpecialIds, table_rows
+from hiertx.errors import UserError
 from hiertx.model import sharding
-from hiertx.model.blocks import Parameters, gather
 from hiertx.model.dropout import Dropout
 from hiertx.model.loss import summed_loss
 from hiertx.model.segments import Ids
-from hiertx.model.transformer import Transformer, initial_parameters
-from hiertx.training.optimizer import Frozen, Moments, apply_gradients, initial_moments, without_frozen
+from hiertx.model.sharing import Params, Sharing, Units
+from hiertx.model.transformer import Output, Transformer, computed_by, initial_params
+from hiertx.training.optimizer import MakeOptimizer, Moments, Optimizer, apply_gradients
+
+ExtraLoss = Callable[[Output, Batch], Float[Array, ""]]
+_PROGRAMS_KEPT = 16
 
 
 class State(NamedTuple):
-    parameters: Parameters
+    parameters: Params
     moments: Moments
 
 
-class Batch(NamedTuple):
-    source: Ids
-    target: Ids
-    routes: Int[Array, "groups layers"]
-    weights: Float[Array, " groups"]
+class Losses(NamedTuple):
+    translation: Float[Array, ""]  # weighted, over the unweighted count of target tokens
+    extra: Float[Array, ""]
 
 
 class Outcome(NamedTuple):
-    loss: Float[Array, ""]  # weighted, over the unweighted count of target tokens
+    losses: Losses
     tokens: Int[Array, ""]
     finite: Bool[Array, ""]
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """All that is compiled into a step. Runs that differ only in seed, schedule or text share one program."""
+
+    module: Transformer
+    optimizer: Optimizer = Optimizer()
+    label_smoothing: float = 0.1
+    accumulation: int = 1
+    extra_loss: ExtraLoss | None = None
+
+    @classmethod
+    def of(
+        cls,
+        config: Config,
+        sharing: Sharing,
+        vocab_size: int,
+        special: SpecialIds,
+        mesh: Mesh,
+        optimizer: MakeOptimizer | None = None,
+        extra_loss: ExtraLoss | None = None,
+    ) -> "Recipe":
+        return cls(
+            module=Transformer(computed_by(config.model), table_rows(vocab_size), sharing, special, mesh, tuned=True),
+            optimizer=Optimizer.of(config.train, optimizer),
+            label_smoothing=config.train.label_smoothing,
+            accumulation=config.train.accumulation,
+            extra_loss=extra_loss,
+        )
+
+    @property
+    def mesh(self) -> Mesh:
+        assert self.module.mesh is not None
+        return self.module.mesh
+
+
 def train_step(
-    model: Transformer,
-    config: Config,
-    state: State,
-    batch: Batch,
-    step: Int[Array, ""],
-    rate: Float[Array, ""],
-    frozen: Frozen | None = None,
+    recipe: Recipe, state: State, batch: Batch, seed: Int[Array, ""], step: Int[Array, ""], rate: Float[Array, ""]
 ) -> tuple[State, Outcome]:
-    groups, rows, length = batch.source.shape
-    key = jax.random.fold_in(jax.random.key(config.seed), step)
+    module, sharing = recipe.module, recipe.module.sharing
+    tokens = (batch.target != module.special.pad).sum()
+    gathered = sharing.split(sharing.gather(state.parameters, batch.routes))
+
+    def total_loss(trainable: Units, source: Ids, target: Ids, bits: Ids) -> tuple[Float[Array, ""], Losses]:
+        params = sharing.join(gathered | trainable)
+        dropout = Dropout(bits, module.config.dropout)
+        output: Any = module.apply({"params": params}, source, target, dropout, method="forward")
+        summed = summed_loss(module, params, output, target, recipe.label_smoothing, batch.weights)
+        extra = _extra_loss(recipe, output, batch._replace(source=source, target=target))
+        losses = Losses(translation=summed / jnp.maximum(tokens, 1), extra=extra / recipe.accumulation)
+        return losses.translation + losses.extra, losses
+
+    differentiate = functools.partial(jax.grad(total_loss, has_aux=True), sharing.trainable(gathered))
+    bits = _dropout_bits(batch, seed, step)
+    gradients, losses = _accumulated(differentiate, recipe.accumulation, batch.source, batch.target, bits)
+    # Zeros keep the frozen rows out of Adafactor's statistics for the others.
+    gradients = sharing.with_frozen_rows(gradients, of=jax.tree.map(jnp.zeros_like, gradients))
+    if module.mesh is not None:
+        gradients = jax.lax.with_sharding_constraint(gradients, sharding.for_weights(gradients, module.mesh))
+    # Optimizers square gradients, so one whose square overflows would spoil the moments too.
+    squares = sum(jnp.square(gradient).sum() for gradient in jax.tree.leaves(gradients))
+    finite = jnp.isfinite(losses.translation + losses.extra + squares)
+    params, moments = apply_gradients(
+        recipe.optimizer, sharing, state.parameters, state.moments, gradients, batch.routes, rate, finite
+    )
+    return State(params, moments), Outcome(losses, tokens, finite)
+
+
+def _extra_loss(recipe: Recipe, output: Output, batch: Batch) -> Float[Array, ""]:
+    value = jnp.asarray(recipe.extra_loss(output, batch) if recipe.extra_loss else 0, jnp.float32)
+    if value.ndim:
+        raise UserError(f"extra_loss must return a scalar, but returned an array of shape {value.shape}.")
+    return value
+
+
+def _dropout_bits(batch: Batch, seed: Int[Array, ""], step: Int[Array, ""]) -> UInt32[Array, "groups rows length"]:
+    groups, rows, _ = batch.source.shape
+    length = max(batch.source.shape[-1], batch.target.shape[-1])
+    key = jax.random.fold_in(jax.random.key(seed), step)
     # Rows come first, so that rows added as padding leave the bits of the others alone.
-    bits = jax.random.bits(key, (rows, groups, length)).swapaxes(0, 1)
-    tokens = (batch.target != PAD).sum()
-    gathered = gather(model, state.parameters, batch.routes)
-
-    def mean_loss(blocks: Parameters, source: Ids, target: Ids, bits: Ids) -> Float[Array, ""]:
-        dropout = Dropout(bits, config.model.dropout)
-        summed = summed_loss(model, blocks, source, target, config.train.label_smoothing, dropout, batch.weights)
-        return summed / jnp.maximum(tokens, 1)
-
-    differentiate = functools.partial(jax.value_and_grad(mean_loss), gathered)
-    loss, gradients = _accumulated(differentiate, config.train.accumulation, batch.source, batch.target, bits)
-    if frozen:
-        gradients = without_frozen(model, gradients, frozen)
-    if model.mesh is not None:
-        gradients = jax.lax.with_sharding_constraint(gradients, sharding.for_weights(gradients, model.mesh))
-    # Adafactor squares gradients, so one whose square overflows would spoil the moments too.
-    finite = jnp.isfinite(loss + sum(jnp.square(gradient).sum() for gradient in jax.tree.leaves(gradients)))
-    updated = apply_gradients(model, config.train, *state, gradients, batch.routes, rate, finite, frozen)
-    return State(*updated), Outcome(loss, tokens, finite)
+    return jax.random.bits(key, (rows, groups, length)).swapaxes(0, 1)
 
 
-def _accumulated(function: Any, parts: int, *arrays: Ids) -> Any:
+def _accumulated(function: Any, parts: int, *arrays: Any) -> Any:
     """The sum of `function` over `parts` interleaved sets of rows. Interleaving keeps each row on its device."""
     if parts == 1:
         return function(*arrays)
@@ -78,37 +133,40 @@ def _accumulated(function: Any, parts: int, *arrays: Ids) -> Any:
     return jax.lax.scan(lambda total, part: (jax.tree.map(jnp.add, total, function(*part)), None), zeros, split)[0]
 
 
-def _fresh_state(model: Transformer, config: Config) -> State:
-    parameters = initial_parameters(model, jax.random.fold_in(jax.random.key(config.seed), 0))
-    return State(parameters, initial_moments(config.train, parameters))
+def _fresh_state(recipe: Recipe, seed: Int[Array, ""]) -> State:
+    params = initial_params(recipe.module, seed)
+    return State(params, recipe.optimizer.initial_moments(recipe.module.sharing, params))
 
 
-def state_shapes(model: Transformer, config: Config) -> State:
+@functools.lru_cache(maxsize=_PROGRAMS_KEPT)
+def state_shapes(recipe: Recipe) -> State:
     """The shape, type and sharding of every array in the state."""
-    assert model.mesh is not None
-    return sharding.with_shardings(jax.eval_shape(lambda: _fresh_state(model, config)), model.mesh)
+    shapes = jax.jit(_fresh_state, static_argnums=0).eval_shape(recipe, 0)
+    return sharding.with_shardings(shapes, recipe.mesh)
 
 
 def shardings_of(shapes: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.sharding, shapes)
 
 
-def initial_state(model: Transformer, config: Config, shapes: State) -> State:
-    return jax.jit(lambda: _fresh_state(model, config), out_shardings=shardings_of(shapes))()
+def initial_state(recipe: Recipe, seed: int) -> State:
+    return jax.jit(_fresh_state, static_argnums=0, out_shardings=shardings_of(state_shapes(recipe)))(recipe, seed)
 
 
-def compile_step(
-    model: Transformer, config: Config, shapes: State, shape: tuple[int, ...], frozen: Frozen | None = None
-) -> jax.stages.Compiled:
+@functools.lru_cache(maxsize=_PROGRAMS_KEPT)
+def compile_step(recipe: Recipe, shape: BatchShape) -> jax.stages.Compiled:
     """Compiles from shapes alone. The result cannot compile again: it refuses any other shape."""
-    assert model.mesh is not None
-    everywhere = sharding.named(model.mesh, "replicated")
-    groups = shape[0]
-    ids: Any = jax.ShapeDtypeStruct(shape, jnp.int32, sharding=sharding.named(model.mesh, "tokens"))
-    routes: Any = jax.ShapeDtypeStruct((groups, len(model.block_counts)), jnp.int32, sharding=everywhere)
-    weights: Any = jax.ShapeDtypeStruct((groups,), jnp.float32, sharding=everywhere)
-    step, rate = (jax.ShapeDtypeStruct((), dtype, sharding=everywhere) for dtype in (jnp.int32, jnp.float32))
-    jitted = jax.jit(
-        train_step, static_argnums=(0, 1, 6), donate_argnums=2, out_shardings=(shardings_of(shapes), everywhere)
+
+    def array(kind: str, dtype: Any, *axes: int) -> Any:
+        return jax.ShapeDtypeStruct(axes, dtype, sharding=sharding.named(recipe.mesh, kind))
+
+    batch = Batch(
+        source=array("tokens", jnp.int32, shape.groups, shape.rows, shape.lengths.source),
+        target=array("tokens", jnp.int32, shape.groups, shape.rows, shape.lengths.target),
+        routes=array("replicated", jnp.int32, shape.groups, len(recipe.module.sharing.layers)),
+        weights=array("replicated", jnp.float32, shape.groups),
     )
-    return jitted.lower(model, config, shapes, Batch(ids, ids, routes, weights), step, rate, frozen).compile()
+    count, rate, state = array("replicated", jnp.int32), array("replicated", jnp.float32), state_shapes(recipe)
+    placed = (shardings_of(state), sharding.named(recipe.mesh, "replicated"))
+    jitted = jax.jit(train_step, static_argnums=0, donate_argnums=1, out_shardings=placed)
+    return jitted.lower(recipe, state, batch, count, count, rate).compile()

@@ -1,4 +1,4 @@
-"""Masked attention: a plain path, and a GPU's fused kernel. Both take the mask that keeps packed sentences apart."""
+"""Masked attention: plain, tuned, and by a GPU's fused kernel. All take the mask that keeps packed sentences apart."""
 
 import functools
 from typing import Any, NamedTuple
@@ -13,7 +13,10 @@ from hiertx.model.sharding import on_each_shard_of_heads
 
 Heads = Float[Array, "groups rows heads length head_width"]
 Mask = Bool[Array, "#groups #rows #length keys"]
+Weights = Float[Array, "groups rows heads length keys"]
 
+# A finite floor keeps a row of padding, which may attend to nothing, free of NaN.
+_MASKED = -1e9
 _einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
 
 
@@ -22,10 +25,16 @@ class KeyValues(NamedTuple):
     values: Heads
 
 
+def plain_attend(queries: Heads, memory: KeyValues, mask: Mask) -> tuple[Heads, Weights]:
+    scores = _einsum("grhqd,grhkd->grhqk", queries, memory.keys) * queries.shape[-1] ** -0.5
+    weights = jax.nn.softmax(jnp.where(mask[:, :, None], scores, _MASKED))
+    return jnp.einsum("grhqk,grhkd->grhqd", weights.astype(memory.values.dtype), memory.values), weights
+
+
 def attend(queries: Heads, memory: KeyValues, mask: Mask, may_fuse: bool, mesh: Mesh | None) -> Heads:
     kernel = backend.attention_kernel() if may_fuse and _fits_cudnn(queries, memory.keys) else None
     if kernel is None:
-        return _plain(queries, *memory, mask)
+        return _by_hand(queries, *memory, mask)
     # A query that may see nothing is padding. Letting it see everything keeps the kernel's softmax finite.
     mask = (mask | ~mask.any(-1, keepdims=True))[:, :, None]
     return on_each_shard_of_heads(functools.partial(_fused, kernel), mesh)(queries, *memory, mask)
@@ -51,8 +60,7 @@ def _dot_products(queries: Heads, keys: Heads) -> Float[Array, "groups rows head
 
 def _forward(queries: Heads, keys: Heads, values: Heads, mask: Mask) -> tuple[Heads, tuple[Array, ...]]:
     scores = _dot_products(queries, keys) * queries.shape[-1] ** -0.5
-    # A finite floor keeps a row of padding, which may attend to nothing, free of NaN.
-    scores = jnp.where(mask[:, :, None], scores, -1e9)
+    scores = jnp.where(mask[:, :, None], scores, _MASKED)
     weights = jnp.exp(scores - scores.max(-1, keepdims=True))
     share = 1 / weights.sum(-1, keepdims=True)
     weights = weights.astype(values.dtype)
@@ -75,5 +83,5 @@ def _backward(saved: tuple[Array, ...], gradient: Heads) -> tuple[Heads, Heads, 
     )
 
 
-_plain = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0])
-_plain.defvjp(_forward, _backward)
+_by_hand = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0])
+_by_hand.defvjp(_forward, _backward)

@@ -1,0 +1,103 @@
+"""A batch as a function of the seed and the step, so that resuming replays nothing and any mesh sees the same."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from hiertx.config import Config, TrainConfig
+from hiertx.data.packing import Packed
+from hiertx.data.recipes import Stream, reserves_groups
+from hiertx.data.row_lengths import RowLengths
+from hiertx.data.sampling import Sampler
+from hiertx.data.simultaneous import SentenceSampler
+
+
+class Batch(NamedTuple):
+    """Groups of packed rows. Each group is from one direction, and a row holds several sentences, then padding."""
+
+    source: Int[Array | np.ndarray, "groups rows source_length"]
+    target: Int[Array | np.ndarray, "groups rows target_length"]
+    routes: Int[Array | np.ndarray, "groups layers"]
+    weights: Float[Array | np.ndarray, " groups"]
+
+
+class BatchShape(NamedTuple):
+    groups: int
+    rows: int
+    lengths: RowLengths
+
+    @property
+    def tokens(self) -> int:
+        """The mean of the two sides' positions."""
+        return self.groups * self.rows * sum(self.lengths) // 2
+
+
+def shape_for_tokens(config: TrainConfig, lengths: RowLengths) -> BatchShape:
+    """The one that comes closest to `train.batch_tokens`."""
+    one_row_each = BatchShape(config.groups, 1, lengths)
+    return one_row_each._replace(rows=max(1, round(config.batch_tokens / one_row_each.tokens)))
+
+
+class _Drawing(Protocol):
+    groups: int
+    rows: int  # in most steps
+
+    def rows_at(self, step: int) -> int: ...
+
+    def draw(self, step: int, rows: range) -> tuple[Int[np.ndarray, " groups"], list[Packed]]:
+        """Each group's stream, and those of the given rows that it has."""
+        ...
+
+
+class _WholeRows:
+    """Draws rows as they were packed."""
+
+    def __init__(self, config: Config, shares: Sequence[float], packed: Sequence[Packed]) -> None:
+        self.groups, self.rows, _ = shape_for_tokens(config.train, packed[0].lengths)
+        self._packed = packed
+        counts = list(map(len, packed))
+        self._sampler = Sampler(counts, shares, self.groups, self.rows, config.seed, reserves_groups(config))
+
+    def rows_at(self, step: int) -> int:
+        return self.rows
+
+    def draw(self, step: int, rows: range) -> tuple[Int[np.ndarray, " groups"], list[Packed]]:
+        streams, chosen = self._sampler.draw(step, range(self.rows)[rows.start : rows.stop])
+        return streams, [self._packed[stream][own] for stream, own in zip(streams, chosen, strict=True)]
+
+
+class Batcher:
+    """`packed` and `paths` have an entry for each stream. Steps count from 1."""
+
+    def __init__(
+        self,
+        config: Config,
+        streams: Sequence[Stream],
+        packed: Sequence[Packed],
+        paths: Int[np.ndarray, "streams layers"],
+    ) -> None:
+        self._paths, self._weights = paths, np.array([each.weight for each in streams], np.float32)
+        self._lengths, self._pad = packed[0].lengths, packed[0].special.pad
+        shares = [each.share for each in streams]
+        self._drawing: _Drawing
+        if config.train.sentences_per_direction:
+            total = config.train.sentences_per_direction * len({each.route for each in streams})
+            self._drawing = SentenceSampler(packed, shares, total, config.seed)
+        else:
+            self._drawing = _WholeRows(config, shares, packed)
+        self.usual_shape = BatchShape(self._drawing.groups, self._drawing.rows, self._lengths)
+
+    def shape(self, step: int) -> BatchShape:
+        return self.usual_shape._replace(rows=self._drawing.rows_at(step))
+
+    def batch(self, step: int, rows: range | None = None) -> Batch:
+        """With `rows`, only those of each group, as one host of many needs. Rows past the last are padding."""
+        rows = range(self._drawing.rows_at(step)) if rows is None else rows
+        streams, groups = self._drawing.draw(step, rows)
+        source, target = (np.full((len(groups), len(rows), length), self._pad, np.int32) for length in self._lengths)
+        for number, group in enumerate(groups):
+            source[number, : len(group)] = group.source
+            target[number, : len(group)] = group.target
+        return Batch(source=source, target=target, routes=self._paths[streams], weights=self._weights[streams])

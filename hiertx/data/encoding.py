@@ -1,0 +1,79 @@
+"""From a run's text to its tokenizer, its row lengths and its pairs as ids, in memory that does not grow with it."""
+
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hiertx.config import Config
+from hiertx.data.recipes import plain_shares
+from hiertx.data.row_lengths import RowLengths, needs_samples, row_lengths
+from hiertx.data.sampling import temperature_shares
+from hiertx.data.splits import DirectionText
+from hiertx.data.text import Pair, windows
+from hiertx.data.tokenizer import EncodedPair, Tokenizer
+from hiertx.data.vocabulary import grown, learn_vocabulary
+from hiertx.languages.codes import Direction
+
+log = logging.getLogger(__name__)
+
+# Memory is bounded by one window of pairs, which is shuffled and packed together.
+WINDOW_PAIRS = 50_000
+_LENGTH_SAMPLE_PAIRS = 2000
+
+
+def training_windows(text: DirectionText, dropped: Counter[str], corpus: str | None = None) -> Iterator[list[Pair]]:
+    return windows(text.training_pairs(dropped, corpus), WINDOW_PAIRS)
+
+
+def tokenizer_for(
+    texts: Sequence[DirectionText], config: Config, languages: Sequence[str], kept: Tokenizer | None
+) -> Tokenizer:
+    """A `kept` vocabulary only grows, and only for new languages."""
+    if kept is None:
+        log.info("Learning the vocabulary")
+        sample = list(vocabulary_sample(texts, config))
+        return learn_vocabulary(sample, languages, config.data.vocab_size, config.data.vocab_type)
+    new = kept.lacks(languages)
+    return grown(kept, languages, list(vocabulary_sample(texts, config, new)) if new else [], config.data.new_pieces)
+
+
+def vocabulary_sample(texts: Sequence[DirectionText], config: Config, only: Sequence[str] = ()) -> Iterator[str]:
+    """Training sentences, repeated or thinned so that each language has its temperature share."""
+    sizes: Counter[str] = Counter()
+    for text in texts:
+        for code in text.direction:
+            if not only or code in only:
+                sizes[code] += text.sound_rows
+    shares = temperature_shares(list(sizes.values()), config.data.temperature)
+    total = min(config.data.vocab_sentences, sizes.total())
+    rates = {code: share * total / size for (code, size), share in zip(sizes.items(), shares, strict=True)}
+    rng = np.random.default_rng(config.seed)
+    for text in texts:
+        for window in training_windows(text, Counter()):
+            for side, code in enumerate(text.direction):
+                copies = np.diff(np.floor(np.arange(len(window) + 1) * rates.get(code, 0) + rng.random())).astype(int)
+                yield from (window[index][side] for index in np.repeat(rng.permutation(len(window)), copies))
+
+
+def sample_of(text: DirectionText) -> list[Pair]:
+    """A few thousand training pairs, evenly spaced."""
+    stride = max(1, text.sound_rows // _LENGTH_SAMPLE_PAIRS)
+    return list(itertools.islice(text.training_pairs(Counter()), 0, None, stride))
+
+
+def row_lengths_for(texts: Sequence[DirectionText], config: Config, tokenizer: Tokenizer) -> RowLengths:
+    sampled = texts if needs_samples(config.data) else []
+    samples = [tokenizer.encode_pairs(sample_of(text), text.direction) for text in sampled]
+    return row_lengths(config.data, samples, plain_shares(config, [max(1, text.sound_rows) for text in texts]))
+
+
+def fitting_pairs(
+    pairs: Sequence[Pair], tokenizer: Tokenizer, direction: Direction, lengths: RowLengths
+) -> tuple[list[Pair], list[EncodedPair]]:
+    """Those that fit a row, as text and as ids."""
+    encoded = tokenizer.encode_pairs(pairs, direction)
+    fits = list(map(lengths.fit, encoded))
+    return list(itertools.compress(pairs, fits)), list(itertools.compress(encoded, fits))

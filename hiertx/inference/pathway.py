@@ -1,0 +1,73 @@
+"""One direction of a model as an ordinary Transformer, which is what search and scoring run."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Int
+
+from hiertx.data.tokenizer import Tokenizer, table_rows
+from hiertx.errors import UserError
+from hiertx.inference.batching import batches
+from hiertx.languages.codes import Direction
+from hiertx.model import sharding
+from hiertx.model.sharing import EMBEDDING, Params, Sharing
+from hiertx.model.transformer import Transformer
+
+MAX_TOKENS = 2048
+Sentences = Int[Array, "rows length"]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _one_path(sharing: Sharing, vocab_size: int, params: Params, route: Int[Array, " layers"]) -> Params:
+    table = params[EMBEDDING]["table"][:, : table_rows(vocab_size)]
+    return sharing.gather(params, route[None]) | {EMBEDDING: {"table": table}}
+
+
+@dataclass(frozen=True)
+class Pathway:
+    """It has one block in each layer, and none of the pieces that came after its direction was frozen."""
+
+    module: Transformer
+    params: Params
+    tokenizer: Tokenizer
+    mesh: Mesh
+
+    @classmethod
+    def through(
+        cls, module: Transformer, params: Params, route: Int[np.ndarray, " layers"], tokenizer: Tokenizer, mesh: Mesh
+    ) -> "Pathway":
+        config = dataclasses.replace(module.config, dropout=0.0)
+        own = Transformer(config, table_rows(tokenizer.size), Sharing.of(config), module.special, mesh, tuned=True)
+        return cls(own, _one_path(module.sharing, table_rows(tokenizer.size), params, route), tokenizer, mesh)
+
+    def pieces(self, lines: Sequence[str]) -> list[list[int]]:
+        encoded = self.tokenizer.encode(lines)
+        for line, pieces in zip(lines, encoded, strict=True):
+            if len(pieces) + self.tokenizer.source_overhead > MAX_TOKENS:
+                raise UserError(
+                    f"The sentence {line[:40]!r}... has over {MAX_TOKENS} tokens, which is the limit. Split it."
+                )
+        return encoded
+
+    def framed(
+        self, direction: Direction, lines: Sequence[str], references: Sequence[str] | None
+    ) -> list[list[list[int]]]:
+        """The ids of the sources and, if there are references, of the targets."""
+        sources = self.tokenizer.as_sources(self.pieces(lines), direction)
+        return [sources] if references is None else [sources, self.tokenizer.as_targets(self.pieces(references))]
+
+    def batches(self, sides: Sequence[Sequence[list[int]]], batch_size: int) -> Iterator[tuple[list[int], list[Any]]]:
+        """The numbers of each batch's sentences, and its ids on the host: an array for each side."""
+        lengths = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
+        for members, rows, length in batches(lengths, batch_size, sharding.row_shards(self.mesh)):
+            spare: list[list[int]] = [[]] * (rows - len(members))
+            yield members, [self.tokenizer.pad([side[each] for each in members] + spare, length) for side in sides]
+
+    def to_devices(self, arrays: Sequence[Any]) -> list[Array]:
+        return [sharding.to_devices(array, self.mesh, "rows") for array in arrays]

@@ -1,0 +1,95 @@
+"""Copies blocks from one routing table into another.
+
+That one mechanism fine-tunes a model, branches a shared model into a tree, and starts a new language from a relative.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from hiertx.config import Config
+from hiertx.data.tokenizer import Tokenizer
+from hiertx.data.vocabulary import grown
+from hiertx.errors import UserError
+from hiertx.inference.model import Model
+from hiertx.languages.relatives import commonest, nearest_relative, old_blocks
+from hiertx.languages.routing import Routes
+from hiertx.model import sharding
+from hiertx.model.sharing import EMBEDDING, Params, Sharing, take
+from hiertx.model.transformer import Transformer, initial_params, param_shapes
+from hiertx.training.step import Recipe, State, shardings_of, state_shapes
+
+
+def reroute(model: Model, routes: Routes, config: Config | None = None, tokenizer: Tokenizer | None = None) -> Model:
+    """The model with other routes, such as those of `hiertx.tree`.
+
+    Each new block is a copy of the one that most of its languages used. So where `routes` only split blocks, every
+    output stays the same. A new language starts from its nearest relative's blocks and tag. `config` may change
+    `model.routed_parts`, and `tokenizer` may be a grown one.
+    """
+    config, layers = config or model.config, [len(side.table) for side in (model.routes.encoder, model.routes.decoder)]
+    if [len(routes.encoder.table), len(routes.decoder.table)] != layers:
+        raise UserError(f"The routes must be for the model's {layers[0]} encoder and {layers[1]} decoder layers.")
+    tokenizer = tokenizer or grown(model.tokenizer, routes.languages, [], 0)
+    trained_on = dataclasses.replace(model.trained_on, piece_counts=_piece_counts(model, routes, tokenizer))
+    rerouted = dataclasses.replace(model, config=config, routes=routes, tokenizer=tokenizer, trained_on=trained_on)
+    # The id of each new target's tag, with that of the tag that it starts from.
+    tags = {
+        tokenizer.tag(code): tokenizer.tag(nearest_relative(code, routes.decoder, model.routes.decoder))
+        for code in model.tokenizer.lacks(routes.decoder.languages)
+    }
+    sources = old_blocks(routes, model.routes)
+
+    def copy(old: Params) -> Params:
+        table = _table(rerouted.module, config.seed, old[EMBEDDING]["table"], tags)
+        return _copied_blocks(rerouted.module.sharing, old, sources) | {EMBEDDING: {"table": table}}
+
+    placed = sharding.for_weights(param_shapes(rerouted.module), model.mesh)
+    return rerouted.with_params(jax.jit(copy, out_shardings=placed)(model.params))
+
+
+def _piece_counts(model: Model, routes: Routes, tokenizer: Tokenizer) -> dict[str, Int[np.ndarray, " vocabulary"]]:
+    counts = {code: np.zeros(tokenizer.size, np.int64) for code in routes.languages}
+    for code, known in model.trained_on.piece_counts.items():
+        counts[code] = np.pad(known, (0, tokenizer.size - len(known)))
+    return counts
+
+
+def _copied_blocks(sharing: Sharing, old: Params, sources: list[list[list[int]]]) -> Params:
+    copied = dict(old)
+    for layer, by_block in zip(sharing.layers, sources, strict=True):
+        each_own = [commonest(blocks) for blocks in by_block]
+        one_for_all = [commonest([block for blocks in by_block for block in blocks])]
+        # Taking from a part that was shared gives its one block, whatever the number.
+        copied[layer] = {
+            part: take(stack, jnp.array(each_own if sharing.blocks(layer, part) > 1 else one_for_all))
+            for part, stack in old[layer].items()
+        }
+    return copied
+
+
+def _table(
+    module: Transformer, seed: int, old: Float[Array, "1 old_rows width"], tags: dict[int, int]
+) -> Float[Array, "1 rows width"]:
+    if old.shape == param_shapes(module)[EMBEDDING]["table"].shape:
+        return old
+    table = jax.lax.dynamic_update_slice(initial_params(module, seed)[EMBEDDING]["table"], old, (0, 0, 0))
+    return table.at[0, np.array(list(tags), int)].set(table[0, np.array(list(tags.values()), int)])
+
+
+@functools.lru_cache(maxsize=4)
+def branching(recipe: Recipe) -> Callable[[State], State]:
+    """For `train.shared_first`, in which all languages use each stack's first block: copies that to the others.
+
+    Moments are copied too, so that neither the model's output nor its step size jumps.
+    """
+
+    def copy_first_blocks(state: State) -> State:
+        return jax.tree.map(lambda stack: jnp.broadcast_to(stack[:1], stack.shape), state)
+
+    return jax.jit(copy_first_blocks, donate_argnums=0, out_shardings=shardings_of(state_shapes(recipe)))
