@@ -44,7 +44,7 @@ class Key:
             raise UserError(f"{name} must be of type {self.kind.__name__}, not {value!r}.")
         if self.choices and value not in self.choices:
             raise UserError(f"{name} must be {' or '.join(self.choices)}, not {value!r}.")
-        if self.limits and not self.low <= value <= self.high:
+        if isinstance(value, int | float) and self.limits and not self.low <= value <= self.high:
             raise UserError(f"{name} must be {self.limits}, not {value}.")
         return value
 
