@@ -1,4 +1,4 @@
-"""Runs the CPU benchmarks of docs/speed.md, on Linux. Each result is written to OUT/speed.json as it arrives."""
+"""Runs the CPU benchmarks of benchmarks/README.md, on Linux. Each result goes to OUT/speed.json as it arrives."""
 
 import argparse
 import json

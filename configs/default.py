@@ -1,9 +1,9 @@
-"""A tree model at the size of Khusainova et al. (2021). docs/config.md explains each key.
+"""A tree model at the size of Khusainova et al. (2021). docs/reference/config.md explains each key.
 
     hiertx train --config=configs/default.py --config.data.dir=data/massive \
         --config.data.directions=tr-de,az-de --workdir=runs/turkic
 
-The recipe is the best tree of docs/recipes.md. `configs/default.py:full` shares every layer.
+The recipe is the best tree of experiments/recipes. `configs/default.py:full` shares every layer.
 """
 
 from ml_collections import ConfigDict

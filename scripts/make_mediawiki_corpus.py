@@ -1,4 +1,4 @@
-"""Builds the corpus of docs/findings.md from multi-way MediaWiki messages (`all.LANGUAGE`).
+"""Builds the corpus of experiments/mediawiki from multi-way MediaWiki messages (`all.LANGUAGE`).
 
     python scripts/make_mediawiki_corpus.py MEDIAWIKI_DIR OUT_DIR
 

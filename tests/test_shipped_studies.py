@@ -1,6 +1,7 @@
-"""The studies in configs/ are the experiments that the docs say they are."""
+"""Each study in experiments/ is what its page says it is, and its tables are those of its score files."""
 
 import re
+import tomllib
 
 import pytest
 from support import ROOT, succeeds
@@ -15,7 +16,7 @@ from hiertx.studies.comparison import cells_of, difference_rows, score_rows, sys
 from hiertx.studies.plan import make_plan
 from hiertx.studies.runner import Runner
 
-RESULTS = ROOT / "docs" / "results"
+RESULTS = ROOT / "experiments"
 SCOPES = ("high-resource", "low-resource", "all")
 GRID_SYSTEMS = ("full", "tree", "down-weighted", "regularised")
 INTERVAL = "{difference:+.2f} ({low:+.2f} to {high:+.2f})"
@@ -27,6 +28,14 @@ def runs_of(name):
 
 def routes_of(run):
     return build_routes(run.config.model, *zip(*run.directions, strict=True))
+
+
+def test_the_wheel_has_each_experiments_config_under_its_name_and_none_of_its_results():
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    names = [path.parent.name for path in RESULTS.glob("*/config.py")]
+    configs = {f"experiments/{name}/config.py": f"hiertx/configs/{name}.py" for name in names}
+    assert wheel["force-include"] == {"configs": "hiertx/configs"} | configs
+    assert all(read_request(name, []).file_values for name in names)
 
 
 def test_a_study_expands_into_distinct_runs():
@@ -70,8 +79,8 @@ def saved(name):
     return finished
 
 
-def table_rows(heading, page="recipes.md"):
-    section = (ROOT / "docs" / page).read_text().partition(f"# {heading}\n")[2].partition("\n#")[0]
+def table_rows(heading, study):
+    section = (RESULTS / study / "README.md").read_text().partition(f"# {heading}\n")[2].partition("\n#")[0]
     lines = [line.replace("−", "-") for line in section.splitlines() if line.startswith("| ")]
     return [[cell.replace("*", "").strip() for cell in line.split("|")[1:-1]] for line in lines]
 
@@ -85,7 +94,7 @@ def test_the_recipes_page_gives_every_trial_and_no_other():
     scores, shown = {}, {}
     for run, record in saved("recipes"):
         scores.setdefault(run.system, []).extend(f"{each['bleu']:.1f}" for each in record["directions"].values())
-    for trial, _, _, *cells in table_rows("Trials"):
+    for trial, _, _, *cells in table_rows("Trials", "recipes"):
         for family, cell in zip(("tree", "full", "bilingual"), cells, strict=True):
             if cell[:1].isdigit():
                 shown[f"{family}: {trial}"] = cell.split(" / ")
@@ -94,7 +103,7 @@ def test_the_recipes_page_gives_every_trial_and_no_other():
 
 @pytest.mark.parametrize(("variant", "heading"), [("confirm", "Three seeds"), ("reverse", "The reverse direction")])
 def test_the_recipes_page_gives_the_means_and_differences_of_the_saved_scores(variant, heading):
-    cells, rows = cells_of(saved(f"recipes:{variant}")), table_rows(heading)
+    cells, rows = cells_of(saved(f"recipes:{variant}")), table_rows(heading, "recipes")
     means = {(row["system"], row["direction"]): row for row in system_rows(cells)}
     systems = {system for system, _ in means}
     shown = {row[0]: [cell.split()[0] for cell in row[1:4]] for row in rows if row[0] in systems}
@@ -116,7 +125,7 @@ def test_the_default_config_is_the_confirmed_tree_recipe():
 
 @pytest.mark.parametrize("name", ["trees", "paper_grid:25"])
 def test_a_published_table_is_what_the_study_writes(name):
-    published = RESULTS / f"{name.partition(':')[0]}.csv"
+    published = RESULTS / name.partition(":")[0] / "scores.csv"
     assert published.read_bytes().splitlines() == to_csv(score_rows(cells_of(saved(name)))).splitlines()
 
 
@@ -129,8 +138,8 @@ def test_a_study_of_several_models_prints_their_means_and_reports_each(tmp_path)
     assert all(run.model in written for run in runs_of("paper_grid:25"))
 
 
-def test_the_reproduction_page_gives_each_trees_groups_and_scores():
-    finished, (_, *rows) = saved("trees"), table_rows("Trees", "reproduction.md")
+def test_the_trees_page_gives_each_trees_groups_and_scores():
+    finished, (_, *rows) = saved("trees"), table_rows("Trees", "trees")
     cells, trees = cells_of(finished), {run.system: record["trees"][0] for run, record in finished}
     means = {(row["system"], row["direction"]): f"{row['bleu']:.2f}" for row in system_rows(cells)}
     gains = {
@@ -171,36 +180,36 @@ def over_full(grid_cells):
     return gains_of(grid_cells, "full")
 
 
-def test_the_reproduction_page_gives_the_grids_gains_and_the_paths_that_improve(grid_gains):
-    shown = {row[0]: row[1:5] for row in table_rows("Gains over bilingual models", "reproduction.md")}
+def test_the_grid_page_gives_the_grids_gains_and_the_paths_that_improve(grid_gains):
+    shown = {row[0]: row[1:5] for row in table_rows("Gains over bilingual models", "paper_grid")}
     for system in GRID_SYSTEMS:
         rows = [grid_gains["all", system, scope] for scope in SCOPES]
         improved = "; ".join(row["paths_improved"] for row in rows[:2])
         assert shown[system] == [*(INTERVAL.format(**row) for row in rows), improved]
 
 
-def test_the_reproduction_page_gives_each_simple_models_side_and_gains(grid_cells, grid_gains):
+def test_the_grid_page_gives_each_simple_models_side_and_gains(grid_cells, grid_gains):
     trees = {cell.run.model: routes_of(cell.run) for cell in filter(is_simple, grid_cells) if cell.run.system == "tree"}
-    (_, _, *systems), *rows = table_rows("Encoder against decoder", "reproduction.md")
+    (_, _, *systems), *rows = table_rows("Encoder against decoder", "paper_grid")
     assert {row[0] for row in rows} == trees.keys()
     for model, side, *given in rows:
         assert max(getattr(trees[model], side).block_counts) == 2
         assert given == [f"{grid_gains[model, system, 'all']['difference']:+.2f}" for system in systems]
 
 
-def test_the_reproduction_page_gives_the_gains_of_simple_and_of_general_models(grid_cells):
+def test_the_grid_page_gives_the_gains_of_simple_and_of_general_models(grid_cells):
     kinds = [gains_of([cell for cell in grid_cells if is_simple(cell) == simple]) for simple in (True, False)]
-    shown = {row[0]: row[1:] for row in table_rows("Simple against general", "reproduction.md")}
+    shown = {row[0]: row[1:] for row in table_rows("Simple against general", "paper_grid")}
     for system in GRID_SYSTEMS:
         assert shown[system] == [
             INTERVAL.format(**kind["all", system, scope]) for scope in SCOPES[:2] for kind in kinds
         ]
 
 
-def test_the_reproduction_page_gives_the_regularised_trees_lead_in_each_model(grid_cells, over_full):
+def test_the_grid_page_gives_the_regularised_trees_lead_in_each_model(grid_cells, over_full):
     found = [row for (_, system, scope), row in over_full.items() if (system, scope) == ("regularised", "all")]
     leads = {row["model"]: [INTERVAL.format(**row), row["paths_improved"]] for row in found}
-    _, *rows = table_rows("The regularised tree by model", "reproduction.md")
+    _, *rows = table_rows("The regularised tree by model", "paper_grid")
     assert {model: given for model, _, *given in rows} == leads
     trees = {cell.run.model: routes_of(cell.run) for cell in grid_cells if cell.run.system == "regularised"}
     for model, side, *_ in rows[:-1]:
@@ -208,31 +217,31 @@ def test_the_reproduction_page_gives_the_regularised_trees_lead_in_each_model(gr
         assert sum(getattr(trees[model], side).block_counts) > sum(getattr(trees[model], other).block_counts)
 
 
-def test_the_reproduction_page_gives_the_differences_behind_its_verdicts(grid_cells, over_full):
+def test_the_grid_page_gives_the_differences_behind_its_verdicts(grid_cells, over_full):
     over_tree = gains_of(grid_cells, "tree")
-    claims = [row for row in table_rows("Gains over bilingual models", "reproduction.md") if len(row) == 3]
+    claims = [row for row in table_rows("Gains over bilingual models", "paper_grid") if len(row) == 3]
     shown = [interval for _, measured, _ in claims for interval in re.findall(r"\S+ \(\S+ to \S+\)", measured)]
     pairs = [("down-weighted", over_tree), ("down-weighted", over_full), ("regularised", over_tree)]
     by_size = [gains["all", system, scope] for system, gains in pairs for scope in SCOPES[:2]]
     assert shown == [INTERVAL.format(**row) for row in (over_full["all", "tree", "all"], *by_size)]
 
 
-def test_the_reproduction_page_gives_how_far_the_dev_losses_rise(grid_cells):
+def test_the_grid_page_gives_how_far_the_dev_losses_rise(grid_cells):
     rises = {}
     for cell in grid_cells:
         losses = [dev for _, _, dev in cell.scores["curve"]]
         rises.setdefault((cell.run.system, cell.resource), []).append(losses[-1] - min(losses))
     order = [("tree", "low"), ("tree", "high"), ("full", "low"), ("down-weighted", "low"), ("regularised", "low")]
-    for (system, size), row in zip(order, table_rows("Overfitting", "reproduction.md")[1:], strict=True):
+    for (system, size), row in zip(order, table_rows("Overfitting", "paper_grid")[1:], strict=True):
         found = rises[system, f"{size}-resource"]
         assert row[1].partition(",")[0] == f"{min(found):.2f} to {max(found):.2f}"
 
 
-def test_the_reproduction_page_gives_the_scores_and_losses_with_and_without_oversampling(grid_cells, grid_gains):
+def test_the_grid_page_gives_the_scores_and_losses_with_and_without_oversampling(grid_cells, grid_gains):
     cells = [cell for cell in grid_cells if cell.run.model == "az-tr→de"]
     scores = {(cell.run.system, cell.direction): cell.scores for cell in cells}
     gains = {system: row for (model, system, path), row in grid_gains.items() if (model, path) == ("az-tr→de", "az-de")}
-    rows = [row for row in table_rows("Oversampling on az-tr→de", "reproduction.md") if "→" in row[-1]][1:]
+    rows = [row for row in table_rows("Oversampling on az-tr→de", "paper_grid") if "→" in row[-1]][1:]
     assert {row[0] for row in rows} == {cell.run.system for cell in cells}
     for system, high, low, gain, loss in rows:
         assert [high, low] == [f"{scores[system, name]['bleu']:.2f}" for name in ("tr-de", "az-de")]

@@ -13,10 +13,14 @@ from hiertx.errors import UserError
 
 
 def shipped_configs() -> dict[str, Path]:
-    """They are inside the package once it is installed, and beside it in a checkout."""
+    """An installed package holds them all. A checkout has them in `configs/`, and one in each experiment's folder."""
     package = Path(__file__).parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+    if (package / "configs").is_dir():
+        found = {path.stem: path for path in package.glob("configs/*.py")}
+    else:
+        found = {path.stem: path for path in package.parent.glob("configs/*.py")}
+        found |= {path.parent.name: path for path in package.parent.glob("experiments/*/config.py")}
+    return dict(sorted(found.items()))
 
 
 def read_request(

@@ -2,7 +2,7 @@
 
     hiertx study --config=add_language --config.data.dir=data/massive --workdir=runs/add_language
 
-docs/usage.md has the results.
+experiments/add_language/README.md has the results.
 """
 
 from ml_collections import ConfigDict

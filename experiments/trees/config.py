@@ -1,6 +1,8 @@
 """Whether the tree matters: twelve languages of MASSIVE into English, branched from one shared model in seven ways.
 
 hiertx study --config=trees --config.data.dir=data/massive --workdir=runs/trees
+
+experiments/trees/README.md has the results.
 """
 
 import random

@@ -1,7 +1,9 @@
-"""Twenty languages to and from English, fully shared: the model that docs/findings.md analyses.
+"""Twenty languages to and from English, fully shared: a model to analyse with SVCCA.
 
 python scripts/make_mediawiki_corpus.py MEDIAWIKI_DIR data/mediawiki
-hiertx train --config=configs/mediawiki.py --config.data.dir=data/mediawiki --workdir=runs/mediawiki
+hiertx train --config=mediawiki --config.data.dir=data/mediawiki --workdir=runs/mediawiki
+
+experiments/mediawiki/README.md has the results.
 """
 
 from ml_collections import ConfigDict

@@ -3,6 +3,7 @@
     hiertx study --config=paper_grid:25 --config.data.dir=data/massive --workdir=runs/paper_grid
 
 The variant is the most epochs, which is the paper's 50 if left out.
+experiments/paper_grid/README.md has the results.
 """
 
 import math

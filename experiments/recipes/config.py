@@ -3,8 +3,8 @@
     hiertx study --config=recipes --config.data.dir=data/massive --workdir=runs/recipes
 
 `recipes:confirm` repeats each family's best trial with three seeds, and `recipes:reverse` tries it on de→az-tr.
-docs/recipes.md has the results. The base is spelled out, so that saved scores outlive a change of default, and it is
-in float32, so that trials from different machines compare.
+experiments/recipes/README.md has the results. The base is spelled out, so that saved scores outlive a change of
+default, and it is in float32, so that trials from different machines compare.
 """
 
 from typing import Any
