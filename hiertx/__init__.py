@@ -7,11 +7,55 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hiertx.inference.model import load
-    from hiertx.similarity.api import svcca, svcca_matrix
+    from hiertx.api.analysis import analyze as analyze
+    from hiertx.api.configs import get_config as get_config
+    from hiertx.api.corpora import download as download
+    from hiertx.api.corpora import inspect as inspect
+    from hiertx.api.demo import demo as demo
+    from hiertx.api.models import average as average
+    from hiertx.api.models import export as export
+    from hiertx.api.models import load as load
+    from hiertx.api.models import strip as strip
+    from hiertx.api.process import set_up_process as set_up_process
+    from hiertx.api.studies import loop as loop
+    from hiertx.api.studies import robustness as robustness
+    from hiertx.api.studies import study as study
+    from hiertx.api.training import dry_run as dry_run
+    from hiertx.api.training import train as train
+    from hiertx.api.trees import tree as tree
+    from hiertx.data.batcher import Batch as Batch
+    from hiertx.errors import RunError as RunError
+    from hiertx.errors import Stopped as Stopped
+    from hiertx.errors import UserError as UserError
+    from hiertx.inference.model import Model as Model
+    from hiertx.model.transformer import Output as Output
+    from hiertx.similarity.api import cka as cka
+    from hiertx.similarity.api import pwcca as pwcca
+    from hiertx.similarity.api import svcca as svcca
+    from hiertx.similarity.api import svcca_matrix as svcca_matrix
+    from hiertx.training.rerouting import reroute as reroute
 
-__all__ = ["load", "svcca", "svcca_matrix"]
-_HOMES = {"load": "hiertx.inference.model", "svcca": "hiertx.similarity.api", "svcca_matrix": "hiertx.similarity.api"}
+__version__ = "0.2.0"
+
+_NAMES_BY_MODULE = {
+    "api.configs": ["get_config"],
+    "api.corpora": ["download", "inspect"],
+    "api.trees": ["tree"],
+    "api.training": ["train", "dry_run"],
+    "api.models": ["load", "average", "strip", "export"],
+    "training.rerouting": ["reroute"],
+    "api.analysis": ["analyze"],
+    "api.studies": ["study", "loop", "robustness"],
+    "api.demo": ["demo"],
+    "similarity.api": ["svcca", "svcca_matrix", "cka", "pwcca"],
+    "api.process": ["set_up_process"],
+    "inference.model": ["Model"],
+    "model.transformer": ["Output"],
+    "data.batcher": ["Batch"],
+    "errors": ["UserError", "RunError", "Stopped"],
+}
+_HOMES = {name: f"hiertx.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names}
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
@@ -22,4 +66,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

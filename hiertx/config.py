@@ -239,6 +239,7 @@ class Request:
     overrides: dict[str, Any] = dataclasses.field(default_factory=dict)
     # A config object says all that its run should be. A file may leave things to flags that were given earlier.
     is_complete: bool = False
+    has_file: bool = True
 
     def config(self) -> Config:
         return Config().updated(self.file_values | self.overrides)

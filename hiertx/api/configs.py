@@ -1,15 +1,48 @@
-"""Reads `--config=FILE[:variant]` and `--config.a.b=V` with `ml_collections.config_flags`."""
+"""Configs as objects, and as `--config=FILE[:variant]` and `--config.a.b=V`."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from hiertx.config import Config, Request, check_key, flatten
 from hiertx.errors import UserError
+
+ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str] | Request
+
+
+def get_config(name: str | os.PathLike[str] = "default") -> ConfigDict:
+    """A shipped config or a config file, with an optional `:variant`, to change and to pass to `train`.
+
+    It has every key: those that the file leaves out have their documented values.
+    """
+    config = ConfigDict(dataclasses.asdict(Config()) | {"study": {}}, type_safe=False)
+    for key, value in _read_file(os.fspath(name)).items():
+        *sections, last = key.split(".")
+        section = config
+        for each in sections:
+            if each not in section:
+                section[each] = ConfigDict(type_safe=False)
+            section = section[each]
+        section[last] = value
+    return config
+
+
+def request_of(config: ConfigLike | None) -> Request:
+    """The public functions take a config, a dict with nested or dotted keys, or what `get_config` takes."""
+    if isinstance(config, Request):
+        return config
+    if config is None or isinstance(config, str | os.PathLike):
+        return read_request(config and os.fspath(config), [])
+    if not isinstance(config, ConfigDict | Mapping):
+        raise UserError(f"A config is a ConfigDict from hiertx.get_config, or a name, but not a {type(config).__name__}.")
+    values = flatten(config.to_dict() if isinstance(config, ConfigDict) else config)
+    paths_as_text = {key: os.fspath(each) if isinstance(each, os.PathLike) else each for key, each in values.items()}
+    return Request(paths_as_text, is_complete=True)
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -28,7 +61,8 @@ def read_request(
 ) -> Request:
     """`study` holds the keys of that section that flags may set, with their defaults."""
     file_values = _read_file(config_flag) if config_flag else {}
-    return Request(file_values, _read_overrides(override_flags, {"study": study} if study else {}))
+    overrides = _read_overrides(override_flags, {"study": study} if study else {})
+    return Request(file_values, overrides, has_file=bool(config_flag))
 
 
 def _read_file(config_flag: str) -> dict[str, Any]:

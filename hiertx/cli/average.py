@@ -1,11 +1,7 @@
 import argparse
 
-from hiertx.cli import runtime
-from hiertx.store.folders import NewFolder
-from hiertx.store.workdir import Workdir
-from hiertx.training.copies import average
+import hiertx
 
 
 def run(arguments: argparse.Namespace) -> None:
-    runtime.configure()
-    average(Workdir.open(arguments.workdir), NewFolder(arguments.out), arguments.last)
+    hiertx.average(arguments.workdir, arguments.out, arguments.last)

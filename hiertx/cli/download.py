@@ -1,13 +1,12 @@
 import argparse
-from pathlib import Path
 
-from hiertx.data.download.corpora import download_corpus
+import hiertx
 
 _MOST_NAMES_SHOWN = 6
 
 
 def run(arguments: argparse.Namespace) -> None:
-    out = Path(arguments.out).expanduser().resolve()
-    names = download_corpus(arguments.name, out, arguments.pairs, arguments.corpus, arguments.url, arguments.sha256)
+    options = {name: getattr(arguments, name) for name in ("pairs", "corpus", "url", "sha256")}
+    names = hiertx.download(arguments.name, arguments.out, **options)
     more = f" and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else ""
-    print(f"{out}: {', '.join(names[:_MOST_NAMES_SHOWN])}{more}")
+    print(f"{arguments.out}: {', '.join(names[:_MOST_NAMES_SHOWN])}{more}")

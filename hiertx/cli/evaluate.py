@@ -1,57 +1,35 @@
 import argparse
 import json
-import logging
+from collections.abc import Mapping
 from typing import Any
 
-from hiertx.cli import runtime
-from hiertx.inference.evaluation import sets_to_score, translate_sets
-from hiertx.inference.metrics import spbleu_metric
-from hiertx.inference.other_systems import read_hypotheses
+import hiertx
 from hiertx.inference.translation import SearchOptions
-from hiertx.store.folders import ResultFolder
-from hiertx.store.identity import digest
-from hiertx.store.workdir import Workdir
 from hiertx.terminal import print_table
-
-log = logging.getLogger(__name__)
 
 _TITLES = {"bleu": "BLEU", "spbleu": "spBLEU", "chrf": "chrF", "chrf++": "chrF++"}
 
 
 def run(arguments: argparse.Namespace) -> None:
-    runtime.configure()
-    options = SearchOptions(arguments.beam or SearchOptions.beam, arguments.length_penalty, arguments.batch_size)
-    workdir, split = Workdir.open(arguments.workdir), arguments.split
-    sets = sets_to_score(workdir, split, arguments.data, arguments.directions)
-    others = {location: read_hypotheses(location, split, sets) for location in arguments.hypotheses}
-    spbleu = spbleu_metric(arguments.spbleu) if arguments.spbleu else None
-    names = [f"{split}.{direction}.{kind}" for direction in sets for kind in ("src", "hyp", "ref")]
-    out = ResultFolder.named(arguments.out, workdir.root / "evaluation", "evaluate", [*names, f"{split}.scores.json"])
-
-    outputs = translate_sets(workdir, sets, split, options, arguments.step)
-    scores = outputs.scores(spbleu, others)
+    scores = hiertx.load(arguments.workdir, step=arguments.step).evaluate(
+        arguments.split,
+        data=arguments.data,
+        directions=arguments.directions,
+        hypotheses=arguments.hypotheses,
+        spbleu=arguments.spbleu or False,
+        beam=arguments.beam or SearchOptions.beam,
+        length_penalty=arguments.length_penalty,
+        batch_size=arguments.batch_size,
+        out=arguments.out,
+        save=True,
+    )
     if arguments.json:
         print(json.dumps(scores, indent=1))
     else:
         print_scores(scores)
-    made_from = {
-        "weights": [workdir.read_json(workdir.manifest_file)["id"], outputs.step],
-        "data": arguments.data,
-        "text": digest({str(direction): vars(lines) for direction, lines in sets.items()}),
-        "search": [options.beam, options.length_penalty],
-    }
-    try:
-        with out.writing(made_from, part=split, shared=("weights", "data")) as folder:
-            outputs.save(folder)
-            (folder / f"{split}.scores.json").write_text(json.dumps(scores, indent=1) + "\n")
-        log.info("Sources, hypotheses and references are in %s", out.path)
-    except OSError as error:
-        if arguments.out:
-            raise
-        log.warning("The translations were not saved (%s). Name a folder for them in --out.", error)
 
 
-def print_scores(scores: dict[str, Any]) -> None:
+def print_scores(scores: Mapping[str, Any]) -> None:
     print(f"{scores['split']} scores of step {scores['step']}, beam {scores['beam']}")
     _print_system(scores)
     for name, other in scores.get("others", {}).items():
@@ -62,7 +40,7 @@ def print_scores(scores: dict[str, Any]) -> None:
         print(f"{name}: {signature}")
 
 
-def _print_system(scores: dict[str, Any]) -> None:
+def _print_system(scores: Mapping[str, Any]) -> None:
     rows = []
     for name, each in (scores["directions"] | {"mean": scores["mean"]}).items():
         row = {"direction": name} | {title: f"{each[key]:.2f}" for key, title in _TITLES.items() if key in each}
@@ -77,7 +55,7 @@ def _print_system(scores: dict[str, Any]) -> None:
             print(f"{name}: {note}")
 
 
-def _notes(scores: dict[str, Any]) -> list[str]:
+def _notes(scores: Mapping[str, Any]) -> list[str]:
     notes = []
     if "bleu_normalised" in scores:
         notes.append(

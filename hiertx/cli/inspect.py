@@ -1,37 +1,21 @@
 import argparse
 import json
-import logging
 from typing import Any
 
+import hiertx
 from hiertx.api.configs import read_request
-from hiertx.config import Config
-from hiertx.data.sources import locations
+from hiertx.data.row_lengths import RowLengths
 from hiertx.data.unused import describe
-from hiertx.errors import UserError
-from hiertx.languages.codes import parse_directions
-from hiertx.store.folders import ResultFolder
-from hiertx.store.workdir import Workdir
 from hiertx.terminal import print_table
-from hiertx.training.inspection import inspect_corpus
-
-log = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config = read_request(arguments.config, arguments.overrides).config()
-    if arguments.out:
-        names = [f"train.{direction}.tsv" for direction in parse_directions(config.data.directions)]
-        out = ResultFolder(arguments.out, "inspect", names)
-        _check_apart(out, config)
-        with out.writing({}) as folder:
-            found = inspect_corpus(config, folder)
-        log.info("The pairs are in %s", out.path)
-    else:
-        found = inspect_corpus(config)
+    found = hiertx.inspect(read_request(arguments.config, arguments.overrides), arguments.out)
     if arguments.json:
         print(json.dumps(found, indent=1))
         return
-    print(f"A vocabulary of {found['vocabulary']:,} pieces, and rows of {found['row_length']} tokens")
+    lengths = RowLengths(found["row_length"], found["target_row_length"])
+    print(f"A vocabulary of {found['vocabulary']:,} pieces, and rows of {lengths} tokens")
     rows = [{"direction": name} | _row(facts) for name, facts in found["directions"].items()]
     print_table(list(rows[0]), [list(row.values()) for row in rows])
     for name, facts in found["directions"].items():
@@ -42,13 +26,6 @@ def run(arguments: argparse.Namespace) -> None:
     for line in describe(found["unused"]):
         print(line)
     print("\n".join(f"Check {sign}." for sign in found["warnings"]) or "No signs of misalignment.")
-
-
-def _check_apart(out: ResultFolder, config: Config) -> None:
-    if any(Workdir(folder).root == out.path for folder in locations(config.data).values()):
-        raise UserError(
-            f"{out.path} is a corpus folder, where the new files would be read as text. Choose another --out."
-        )
 
 
 def _row(facts: dict[str, Any]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from hiertx.allocator import keep_pages
+from hiertx.api.process import set_up_process
 from hiertx.cli.parser import parse
 from hiertx.errors import RunError, Stopped, UserError
 
@@ -16,9 +16,7 @@ _DISK_FULL = ". The disk is full. What was saved earlier is untouched: free some
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Before NumPy loads. OpenBLAS's threads spin, so on a busy machine a small SVD takes many times as long.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    keep_pages()
+    set_up_process()
     # Text in is always UTF-8, so text out is too, whatever the locale says.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -27,7 +25,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         distributed = bool(getattr(arguments, "distributed", False) or getattr(arguments, "coordinator", None))
-        importlib.import_module("hiertx.terminal").show_logs()
         importlib.import_module(f"hiertx.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
         return 0

@@ -2,17 +2,15 @@ import argparse
 import itertools
 import sys
 
-from hiertx.cli import runtime
 from hiertx.data.text import decoded_lines
 from hiertx.data.tsv import split_pairs
-from hiertx.inference.model import load
+import hiertx
 
 _LINES_AT_A_TIME = 4096
 
 
 def run(arguments: argparse.Namespace) -> None:
-    runtime.configure()
-    model = load(arguments.workdir, step=arguments.step)
+    model = hiertx.load(arguments.workdir, step=arguments.step)
     # Refuses a wrong direction before waiting for input.
     model.score([], arguments.src, arguments.tgt, [])
     pairs = split_pairs(decoded_lines(sys.stdin.buffer, "stdin"), "stdin")

@@ -2,17 +2,15 @@ import argparse
 import itertools
 import sys
 
-from hiertx.cli import runtime
 from hiertx.data.text import decoded_lines
-from hiertx.inference.model import load
+import hiertx
 from hiertx.inference.translation import SearchOptions
 
 _LINES_AT_A_TIME = 4096
 
 
 def run(arguments: argparse.Namespace) -> None:
-    runtime.configure()
-    model = load(arguments.workdir, step=arguments.step)
+    model = hiertx.load(arguments.workdir, step=arguments.step)
     n_best = arguments.n_best or 1
     options = {
         "beam": arguments.beam or max(n_best, SearchOptions.beam),

@@ -3,50 +3,35 @@ from collections.abc import Sequence
 
 from rich.tree import Tree as Drawing
 
+import hiertx
 from hiertx.api.configs import read_request
-from hiertx.config import Config
-from hiertx.errors import UserError
+from hiertx.api.trees import Layout
 from hiertx.languages import codes, newick
-from hiertx.languages.routing import Routes, Side, build_routes, shape_notes
+from hiertx.languages.routing import Side
 from hiertx.languages.tree import Tree
-from hiertx.model.blocks import count_parameters, parameter_shapes
-from hiertx.model.transformer import Transformer
 from hiertx.terminal import print_result, print_table
 
 _MOST_MEMBERS_SHOWN = 4
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config = read_request(arguments.config, arguments.overrides).config()
-    if arguments.languages:
-        sources = targets = codes.parse_languages(",".join(arguments.languages))
-    elif config.data.directions:
-        sources, targets = map(list, zip(*codes.parse_directions(config.data.directions), strict=True))
-    else:
-        raise UserError("Name some languages, as in hiertx tree tr az pl, or a config that sets data.directions.")
-    print_routes(build_routes(config.model, sources, targets), config)
+    print_layout(hiertx.tree(read_request(arguments.config, arguments.overrides), arguments.languages))
 
 
-def print_routes(routes: Routes, config: Config) -> None:
-    shapes = parameter_shapes(Transformer(config.model, config.data.vocab_size, routes.block_counts))
-    for name, side in (("encoder", routes.encoder), ("decoder", routes.decoder)):
-        each = count_parameters(shapes[f"{name}_1"]) // side.block_counts[0]
-        blocks = sum(side.block_counts)
-        layers = " + ".join(map(str, side.block_counts))
+def print_layout(layout: Layout) -> None:
+    for name, side in (("encoder", layout.routes.encoder), ("decoder", layout.routes.decoder)):
+        blocks, layers = sum(side.block_counts), " + ".join(map(str, side.block_counts))
         counted = f"{blocks} blocks ({layers})" if blocks > 1 else "1 block"
-        print(f"{name.title()}: {counted} of {each:,} parameters, {blocks * each:,} in all")
+        print(f"{name.title()}: {counted}, with {layout.parameters[name]:,} parameters in all")
         if side.tree:
             print_result(_drawing(newick.parse(side.tree)))
         header = ["language", *(f"{name}_{layer + 1}" for layer in range(len(side.table))), "parameters on path"]
-        print_table(
-            header, [[code, *_block_names(side, code), f"{each * len(side.table):,}"] for code in side.languages]
-        )
+        on_path = f"{layout.parameters_on_a_path[name]:,}"
+        print_table(header, [[code, *_block_names(side, code), on_path] for code in side.languages])
         print()
-    for note in shape_notes(config.model, routes):
+    for note in layout.notes:
         print(note)
-    print(
-        f"Embeddings, at most: {count_parameters(shapes['embedding']):,}. Whole model: {count_parameters(shapes):,}.\n"
-    )
+    print(f"Embeddings, at most: {layout.parameters['embedding']:,}. Whole model: {layout.parameters['all']:,}.\n")
 
 
 def _drawing(tree: Tree) -> Drawing:

@@ -111,7 +111,7 @@ class CorpusFolder:
         raise UserError(
             f"{self.folder} has no {split} files for {direction}.{self.near_misses(direction)} Expected "
             f"{split}.{source} and {split}.{target}, {split}.{direction}.{source} and {split}.{direction}.{target}, "
-            f"{split}.{direction}.tsv, or another layout in docs/data.md. Files or columns with other names can be "
+            f"{split}.{direction}.tsv, or another layout in docs/reference/corpora.md. Files or columns with other names can be "
             f"listed in data.files. It holds: {present or 'nothing'}"
         )
 

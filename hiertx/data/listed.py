@@ -64,7 +64,7 @@ def parse_entries(text: str, folder: str) -> list[Entry]:
 
 def _entry(given: dict[str, Any], number: int, folder: str) -> Entry:
     if problem := _problem(given):
-        raise UserError(f"Entry {number} of data.files {problem} See docs/data.md.")
+        raise UserError(f"Entry {number} of data.files {problem} See docs/reference/corpora.md.")
     targets = [given["target"]] if isinstance(given.get("target"), str) else given.get("target")
     written = [given["source"], *targets] if targets else [given["path"]]
     start = epath.Path(folder or ".").expanduser()

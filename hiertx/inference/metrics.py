@@ -23,7 +23,7 @@ _WITHOUT_SPACES = regex.compile(
 )
 # Names and loans in Latin letters take many more letters than the same words in Chinese.
 _DECIDING_SHARE = 0.2
-_LONGEST_MEAN_WORD = 25
+_LONGEST_MEAN_WORD = 20
 
 
 def tokenizer_for(references: Sequence[str]) -> str:

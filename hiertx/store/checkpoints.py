@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import glob
 import json
 import logging
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -68,7 +69,7 @@ class Checkpoints:
         }
         arrays = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
         try:
-            with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+            with ocp.Checkpointer(self._saving_handler(items)) as checkpointer:
                 args = ocp.args.Composite(record=ocp.args.JsonSave(record), **arrays)
                 checkpointer.save(self._folder / str(progress.step), args=args, force=True)
         except Exception as error:
@@ -83,6 +84,18 @@ class Checkpoints:
             for step in self.steps()[:-keep]:
                 if step != progress.best_step:
                     self._remove(step)
+
+    def _saving_handler(self, names: Iterable[str]) -> ocp.CompositeCheckpointHandler:
+        """Orbax finds the parts of its usual format by a pattern that starts with their folder's path.
+
+        Under a name such as `run[1]` it finds none, and silently writes a checkpoint that cannot be read.
+        """
+        is_plain = glob.escape(str(self._folder)) == str(self._folder)
+        registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
+        registry.add("record", ocp.args.JsonSave, ocp.JsonCheckpointHandler())
+        for name in names:
+            registry.add(name, ocp.args.StandardSave, ocp.StandardCheckpointHandler(use_ocdbt=is_plain))
+        return ocp.CompositeCheckpointHandler(handler_registry=registry)
 
     def _remove(self, step: int) -> None:
         folder = self._folder / str(step)

@@ -17,6 +17,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Int
 
+from hiertx.cache import cache_folder
 from hiertx.config import Config, flatten
 from hiertx.data.evaluation_set import EvaluationSet
 from hiertx.data.text import Pair, raw_lines
@@ -33,10 +34,6 @@ FORMAT_VERSION = 2
 
 def is_bucket(path: epath.PathLike) -> bool:
     return "://" in str(path)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hiertx"
 
 
 class Workdir:

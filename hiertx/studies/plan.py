@@ -169,7 +169,7 @@ def _runs_of(
     for key, value in system.items():
         if "." not in key and not isinstance(value, _SYSTEM_OPTIONS.get(key, ())):
             hint = suggestion(key, _SYSTEM_OPTIONS) if key not in _SYSTEM_OPTIONS else ""
-            raise UserError(f"The system {name!r} cannot have {key}={value!r}.{hint} See docs/studies.md.")
+            raise UserError(f"The system {name!r} cannot have {key}={value!r}.{hint} See docs/reference/studies.md.")
     config = Config().updated(base | {key: value for key, value in system.items() if "." in key} | overrides)
     directions = codes.parse_directions(config.data.directions)
     model, derive = system.get("model") or _label(directions), system.get("derive_trees", False)

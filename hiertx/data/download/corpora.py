@@ -63,9 +63,9 @@ _LICENCE_CHARACTERS = 400
 
 
 def download_corpus(
-    name: str, out: Path, pairs: str | None, corpus: str | None, url: str | None, sha256: str | None
+    name: str, staged: Path, pairs: str | None, corpus: str | None, url: str | None, sha256: str | None
 ) -> list[str]:
-    """Returns the names of the files. `url` replaces the publisher's address."""
+    """Fills the empty folder `staged`, and returns the names of the files. `url` replaces the publisher's address."""
     publication = PUBLICATIONS[name]
     if bool(pairs) != name.startswith("opus") or bool(corpus) != (name == "opus"):
         raise UserError(
@@ -79,7 +79,7 @@ def download_corpus(
         raise UserError("OPUS-100 pairs en with other two-letter codes, as in --pairs=de-en,en-tr.")
     url = url or publication.url
     log.info("%s", publication.credit)
-    with downloading(publication.title, out, sha256) as download:
+    with downloading(publication.title, staged, sha256) as download:
         if name == "massive":
             write_massive(download, url)
         elif name == "opus":

@@ -17,7 +17,6 @@ import pooch
 from rich import progress
 
 from hiertx.errors import RunError, UserError
-from hiertx.store.folders import adding_to
 from hiertx.terminal import STDERR
 
 log = logging.getLogger(__name__)
@@ -86,10 +85,10 @@ def tar_members(archive: Path, pattern: str) -> Iterator[tuple[re.Match[str], IO
 
 
 @contextlib.contextmanager
-def downloading(title: str, out: Path, sha256: str | None) -> Iterator[Download]:
+def downloading(title: str, staged: Path, sha256: str | None) -> Iterator[Download]:
     pooch.get_logger().setLevel(logging.WARNING)
     # Archives can be large, so they go to the disk that the result goes to.
-    with adding_to(out) as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
+    with tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
         download = Download(Path(scratch), staged, sha256)
         try:
             yield download

@@ -1,0 +1,51 @@
+"""Fetching a corpus, and looking at it. Neither needs JAX."""
+
+import logging
+from pathlib import Path
+
+from etils import epath
+
+from hiertx.api.configs import ConfigLike, request_of
+from hiertx.data.download.corpora import PUBLICATIONS, download_corpus
+from hiertx.data.sources import locations
+from hiertx.errors import UserError
+from hiertx.languages.codes import parse_directions
+from hiertx.store.folders import ResultFolder, adding_to
+from hiertx.store.workdir import Workdir
+from hiertx.training.inspection import Inspection, inspect_corpus
+
+log = logging.getLogger(__name__)
+
+
+def inspect(config: ConfigLike, out: epath.PathLike | None = None) -> Inspection:
+    """What the config would train on, and signs of bad data. With `out`, it writes those pairs there as TSV files."""
+    resolved = request_of(config).config()
+    if not out:
+        return inspect_corpus(resolved)
+    names = [f"train.{direction}.tsv" for direction in parse_directions(resolved.data.directions)]
+    folder = ResultFolder(out, "inspect", names)
+    if any(Workdir(corpus).root == folder.path for corpus in locations(resolved.data).values()):
+        raise UserError(f"{folder.path} is a corpus folder, where the new files would be read as text. Choose another --out.")
+    with folder.writing({}) as staged:
+        found = inspect_corpus(resolved, staged)
+    log.info("The pairs are in %s", folder.path)
+    return found
+
+
+def download(
+    name: str,
+    out: epath.PathLike,
+    *,
+    pairs: str | None = None,
+    corpus: str | None = None,
+    url: str | None = None,
+    sha256: str | None = None,
+) -> list[str]:
+    """Fetches a corpus from its publisher into the folder `out`, and returns the names of its files.
+
+    The arguments are the flags of `hiertx download`.
+    """
+    if name not in PUBLICATIONS:
+        raise UserError(f"There is no corpus {name!r} to download. The names are {', '.join(PUBLICATIONS)}.")
+    with adding_to(out) as staged:
+        return download_corpus(name, Path(staged), pairs, corpus, url, sha256)

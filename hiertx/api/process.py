@@ -1,0 +1,48 @@
+"""Process-wide settings that make hiertx faster. Nothing else in the Python API changes the caller's process."""
+
+import inspect
+import logging
+import os
+import sys
+
+from hiertx.allocator import keep_pages
+from hiertx.cache import cache_folder
+from hiertx.terminal import show_logs
+
+_SECONDS_WORTH_CACHING = 0.3
+
+
+def _unless_abandoned_transfer(failure: "sys.UnraisableHookArgs") -> None:
+    """When one array fails to load or save, Orbax closes its event loop on the transfers of all the others."""
+    waiting = inspect.iscoroutine(failure.object) and "orbax" in failure.object.cr_code.co_filename
+    if not (waiting or str(failure.exc_value) == "Event loop is closed"):
+        sys.__unraisablehook__(failure)
+
+
+def set_up_process(logs: bool = True) -> None:
+    """Does for this process what the commands do for theirs. Call it first, before JAX is imported.
+
+    It keeps compiled programs on disk, stops glibc from giving a CPU step's memory back after each step, gives OpenBLAS
+    one thread, and with `logs` shows hiertx's progress on stderr.
+    """
+    # Before NumPy loads. OpenBLAS's threads spin, so on a busy machine a small SVD takes many times as long.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    keep_pages()
+    _cache_compiled_programs()
+    if logs:
+        show_logs()
+    # Orbax logs a failed read or write once for each array. hiertx reports it once.
+    for library in ("absl", "asyncio"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    sys.unraisablehook = _unless_abandoned_transfer
+
+
+def _cache_compiled_programs() -> None:
+    """JAX reads the environment when it is imported, which a command that does not need it can then avoid."""
+    folder = str(cache_folder() / "compiled")
+    if "jax" not in sys.modules:
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", str(_SECONDS_WORTH_CACHING))
+    elif (config := sys.modules["jax"].config).values["jax_compilation_cache_dir"] is None:
+        config.update("jax_compilation_cache_dir", folder)
+        config.update("jax_persistent_cache_min_compile_time_secs", _SECONDS_WORTH_CACHING)

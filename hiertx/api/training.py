@@ -1,0 +1,63 @@
+"""Training, and what it would take."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from etils import epath
+
+from hiertx.api.configs import ConfigLike, request_of
+from hiertx.errors import UserError
+from hiertx.inference.loading import load_model
+from hiertx.inference.model import Model
+from hiertx.store.workdir import Workdir
+from hiertx.training import trainer
+from hiertx.training.dry_run import DryRun, compile_only
+from hiertx.training.hooks import Hooks
+from hiertx.training.optimizer import MakeOptimizer
+from hiertx.training.step import ExtraLoss
+
+
+def train(
+    config: ConfigLike | None,
+    workdir: epath.PathLike,
+    *,
+    optimizer: MakeOptimizer | None = None,
+    extra_loss: ExtraLoss | None = None,
+    on_metrics: Callable[[dict[str, Any]], object] | None = None,
+) -> Model:
+    """Trains in this process, or resumes, and returns what `load` would. With no config, it resumes with the saved one.
+
+    `optimizer` maps a learning rate to an Optax transformation, as `optax.adamw` does. It replaces `train.optimizer`,
+    and each block gets one of its own. The rate follows hiertx's schedule.
+
+    `extra_loss(output, batch)` returns a scalar, which is added to the loss and logged as `extra_loss`. It runs under
+    `jit`, on arrays of `[groups, rows, length]`. A resumed run must be given both functions again.
+
+    `on_metrics` is called with each row of `metrics.jsonl`, on the first host.
+    """
+    train_only(config, workdir, Hooks(optimizer, extra_loss, on_metrics))
+    return load_model(Workdir(workdir))
+
+
+def train_only(config: ConfigLike | None, workdir: epath.PathLike, hooks: Hooks | None = None) -> None:
+    """`train`, for a caller that does not want the best checkpoint read back, such as the hosts of a pod."""
+    folder, request = Workdir(workdir), request_of(config)
+    if not request.has_file and not folder.is_prepared():
+        raise UserError(f"{folder.root} holds no run to resume. Start one with --config=default, or your own file.")
+    trainer.train(folder, request, hooks=hooks or Hooks())
+
+
+def dry_run(config: ConfigLike, devices: int | None = None) -> DryRun:
+    """Compiles a step from shapes alone, and says what the run would take.
+
+    `devices` compiles for that many virtual CPU devices, which works only before this process has used JAX.
+    """
+    resolved = request_of(config).config()
+    if devices:
+        try:
+            jax.config.update("jax_platforms", "cpu")
+            jax.config.update("jax_num_cpu_devices", devices)
+        except RuntimeError as error:
+            raise UserError("JAX has its devices already. Call dry_run with devices in a new process.") from error
+    return compile_only(resolved)
