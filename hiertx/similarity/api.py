@@ -1,4 +1,4 @@
-"""`hiertx.svcca` and `hiertx.svcca_matrix`."""
+"""`hiertx.svcca`, `pwcca`, `cka` and `svcca_matrix`."""
 
 import functools
 import warnings
@@ -13,10 +13,10 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from hiertx import backend
 from hiertx.errors import UserError
 from hiertx.similarity import matrices
-from hiertx.similarity.measures import mean_correlation
+from hiertx.similarity.measures import cka_factor, mean_correlation, projection_weighted
 from hiertx.similarity.precision import as_float32
 from hiertx.similarity.solvers import EXACT, Solver
-from hiertx.similarity.subspace import subspace, whitening_solver
+from hiertx.similarity.subspace import Subspace, subspace, whitening_solver
 
 
 def svcca(
@@ -27,32 +27,83 @@ def svcca(
     Each view keeps the fewest directions that hold `variance` of its variance, or the first `rank` if that is given,
     and never more than its numerical rank.
     """
+    _check_views("svcca", x, y)
+    first, second, solver = _whitened(x, y, variance, rank)
+    _warn_if_few(np.shape(x)[0], jnp.stack([first.rank, second.rank]), rank or _widest(x, y))
+    return _svcca(first, second, solver)
+
+
+def pwcca(
+    x: Float[ArrayLike, "n d1"], y: Float[ArrayLike, "n d2"], variance: float = 0.99, *, rank: int | None = None
+) -> Float[Array, ""]:
+    """Projection-weighted CCA (Morcos et al. 2018) of two views of the same `n` sentences, from 0 to 1.
+
+    It weights each canonical correlation by how much of a view's units it accounts for, where `svcca` weights them
+    alike. The result is the mean of both views' weightings, so it is symmetric. `variance` and `rank` choose the kept
+    directions as for `svcca`. Works under `jit` and `vmap`.
+    """
+    _check_views("pwcca", x, y)
+    first, second, solver = _whitened(x, y, variance, rank)
+    _warn_if_few(np.shape(x)[0], jnp.stack([first.rank, second.rank]), rank or _widest(x, y))
+    return _pwcca(first, second, solver)
+
+
+def cka(x: Float[ArrayLike, "n d1"], y: Float[ArrayLike, "n d2"]) -> Float[Array, ""]:
+    """Linear centred kernel alignment (Kornblith et al. 2019) of two views of the same `n` sentences, from 0 to 1.
+
+    It uses all directions, and those of high variance count most. A constant view scores 0.
+    Works under `jit`, `vmap` and `grad`.
+    """
+    _check_views("cka", x, y)
+    return _cka(as_float32(x), as_float32(y))
+
+
+def _check_views(measure: str, x: Float[ArrayLike, "n d1"], y: Float[ArrayLike, "n d2"]) -> None:
+    first, second = np.shape(x), np.shape(y)
+    are_matrices = len(first) == len(second) == 2 and 0 not in first + second
+    if not are_matrices or first[0] != second[0]:
+        raise UserError(f"{measure} needs [n, d1] and [n, d2], with a row for each sentence; got {first} and {second}.")
+
+
+def _widest(x: Float[ArrayLike, "n d1"], y: Float[ArrayLike, "n d2"]) -> int:
+    return max(np.shape(x)[1], np.shape(y)[1])
+
+
+def _whitened(
+    x: Float[ArrayLike, "n d1"], y: Float[ArrayLike, "n d2"], variance: float, rank: int | None
+) -> tuple[Subspace, Subspace, Solver]:
+    """Each view's kept directions, and the solver with which to compare them."""
     matrices.check_measure(variance, rank)
-    if np.ndim(x) != 2 or np.ndim(y) != 2 or np.shape(x)[0] != np.shape(y)[0] or 0 in np.shape(x) + np.shape(y):
-        raise UserError(
-            f"svcca needs [n, d1] and [n, d2], with a row for each sentence; got {np.shape(x)} and {np.shape(y)}."
-        )
-    width = max(np.shape(x)[1], np.shape(y)[1])
     # The two views are whitened at once, which a CPU may only do with looped SVDs.
     solver = Solver.LOOPED_SVD if backend.is_cpu() else Solver.MATMULS
-    solvers = (whitening_solver(solver, width, variance, rank), solver)
-    score, ranks = _svcca(as_float32(x), as_float32(y), variance, rank, *solvers)
-    _warn_if_few(np.shape(x)[0], ranks, rank or width)
-    return score
+    whitening = whitening_solver(solver, _widest(x, y), variance, rank)
+    first, second = _subspaces(as_float32(x), as_float32(y), variance, rank, whitening)
+    return first, second, solver
 
 
-@functools.partial(jax.jit, static_argnames=("rank", "whitening", "solver"))
-def _svcca(
-    x: Float[Array, "n d1"],
-    y: Float[Array, "n d2"],
-    variance: float,
-    rank: int | None,
-    whitening: Solver,
-    solver: Solver,
-) -> tuple[Float[Array, ""], Int[Array, " 2"]]:
-    first, second = subspace(x, variance, rank, whitening), subspace(y, variance, rank, whitening)
+@functools.partial(jax.jit, static_argnames=("rank", "solver"))
+def _subspaces(
+    x: Float[Array, "n d1"], y: Float[Array, "n d2"], variance: float, rank: int | None, solver: Solver
+) -> tuple[Subspace, Subspace]:
+    return subspace(x, variance, rank, solver), subspace(y, variance, rank, solver)
+
+
+@functools.partial(jax.jit, static_argnames="solver")
+def _svcca(first: Subspace, second: Subspace, solver: Solver) -> Float[Array, ""]:
     overlap = jnp.matmul(first.basis, second.basis.T, precision=EXACT)
-    return mean_correlation(overlap, first.rank, second.rank, solver), jnp.stack([first.rank, second.rank])
+    return mean_correlation(overlap, first.rank, second.rank, solver)
+
+
+@functools.partial(jax.jit, static_argnames="solver")
+def _pwcca(first: Subspace, second: Subspace, solver: Solver) -> Float[Array, ""]:
+    overlap = jnp.matmul(first.basis, second.basis.T, precision=EXACT)
+    return projection_weighted(overlap, (first.loadings, first.rank), (second.loadings, second.rank), solver)
+
+
+@jax.jit
+def _cka(x: Float[Array, "n d1"], y: Float[Array, "n d2"]) -> Float[Array, ""]:
+    product = jnp.matmul(cka_factor(x), cka_factor(y).T, precision=EXACT)
+    return jnp.minimum(jnp.square(product).sum(), 1)
 
 
 def svcca_matrix(
