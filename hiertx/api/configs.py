@@ -1,6 +1,7 @@
 """Reads `--config=FILE[:variant]` and `--config.a.b=V` with `ml_collections.config_flags`."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,15 @@ def shipped_configs() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def request_of(config: ConfigDict | str | os.PathLike[str] | Request) -> Request:
+    """A text is a shipped config's name or a file, with an optional `:variant`."""
+    if isinstance(config, Request):
+        return config
+    if isinstance(config, ConfigDict):
+        return Request(flatten(config.to_dict()))
+    return read_request(os.fspath(config), [])
 
 
 def read_request(

@@ -29,7 +29,8 @@ def load(workdir: epath.PathLike, *, step: int | None = None) -> "Model":
 
 class Model:
     def __init__(self, workdir: Workdir, step: int | None) -> None:
-        self._translator, self._step = restore(workdir, inference_mesh(workdir), step)
+        self.workdir: epath.Path | None = workdir.root
+        self._translator, self.step = restore(workdir, inference_mesh(workdir), step)
         self._trained = list(corpus_sizes(workdir))
         self._noted: set[Direction] = set()
 
