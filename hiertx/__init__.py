@@ -7,11 +7,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hiertx.api.analysis import Analysis, analyze
+    from hiertx.api.studies import loop, robustness, study
+    from hiertx.api.study_results import LoopResult, RobustnessResult, StudyResult
     from hiertx.inference.model import load
-    from hiertx.similarity.api import svcca, svcca_matrix
+    from hiertx.similarity.api import cka, pwcca, svcca, svcca_matrix
 
-__all__ = ["load", "svcca", "svcca_matrix"]
-_HOMES = {"load": "hiertx.inference.model", "svcca": "hiertx.similarity.api", "svcca_matrix": "hiertx.similarity.api"}
+__all__ = [
+    "Analysis", "LoopResult", "RobustnessResult", "StudyResult",
+    "analyze", "cka", "load", "loop", "pwcca", "robustness", "study", "svcca", "svcca_matrix",
+]  # fmt: skip
+_HOMES = {
+    **dict.fromkeys(["Analysis", "analyze"], "hiertx.api.analysis"),
+    **dict.fromkeys(["loop", "robustness", "study"], "hiertx.api.studies"),
+    **dict.fromkeys(["LoopResult", "RobustnessResult", "StudyResult"], "hiertx.api.study_results"),
+    **dict.fromkeys(["cka", "pwcca", "svcca", "svcca_matrix"], "hiertx.similarity.api"),
+    "load": "hiertx.inference.model",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -17,8 +17,9 @@ import numpy as np
 from jaxtyping import Int
 
 from hiertx.analysis.analyze import Options, analyze_workdir
+from hiertx.api.studies import loop
 from hiertx.cli import runtime
-from hiertx.cli.loop import run_loop
+from hiertx.cli.loop import print_loop
 from hiertx.config import Request
 from hiertx.languages import newick
 from hiertx.store.workdir import Workdir
@@ -89,7 +90,7 @@ def main() -> None:
     runtime.configure()
     write_corpus(given.workdir / "corpus", given.seed)
     request = Request(SETTINGS | {"data.dir": str(given.workdir / "corpus"), "seed": given.seed})
-    run_loop(Workdir(given.workdir), request, multiway=None, beam=1)
+    print_loop(loop(request, given.workdir, beam=1))
     shared = Workdir(given.workdir / "shared")
     used = (shared.piece_counts() > 0) & shared.vocabulary().is_text(shared.vocabulary().size)
     print(f"Subwords in more than one language: {(used.sum(0) > 1).sum()}")

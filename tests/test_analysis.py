@@ -2,15 +2,21 @@ import csv
 import itertools
 import json
 import shutil
+from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
-from support import program, refusal, succeeds
+from support import lines_of, program, refusal, succeeds
 
 import hiertx
 from hiertx.analysis.factors import effect
+from hiertx.analysis.sentences import multiway_sentences
+from hiertx.errors import UserError
 from hiertx.languages import newick
+from hiertx.languages.codes import parse_directions
 from hiertx.studies import robustness
 
 HOSTILE = "=<img src=x onerror=window.hacked=1><b>$x^$"
@@ -48,10 +54,8 @@ def planted(tmp_path_factory):
 @pytest.fixture(scope="module")
 def results(planted, tmp_path_factory):
     out = tmp_path_factory.mktemp("results")
-    assert (
-        succeeds("analyze", f"--activations={planted}", f"--out={out}", "--subsamples=5").stdout
-        == f"{out}/report.html\n"
-    )
+    result = succeeds("analyze", f"--activations={planted}", f"--out={out}", "--subsamples=5")
+    assert result.stdout == f"{out}/report.html\n" and "\nFound: " in result.stderr
     return out
 
 
@@ -118,6 +122,7 @@ def test_the_report_in_a_browser(results):
         def legend():
             return page.locator("#map .legendtext").all_text_contents()
 
+        assert page.locator("h1 + .answer dt").all_text_contents() == ["Found", "How sure", "Next"]
         top = places()
         assert len(top) == 9 and legend() == ["Slavic", "Turkic", "unknown"]
         page.press("#layer", "ArrowLeft")
@@ -130,6 +135,94 @@ def test_the_report_in_a_browser(results):
         assert len(places()) == 4
         assert page.evaluate("window.hacked") is None and not problems
         assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [page.url]
+
+
+def test_arrays_give_what_their_folder_gave_and_nothing_is_written(planted, results, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    arrays = {
+        layer: {code: jnp.asarray(np.load(planted / layer / f"{code}.npy")) for code in PLANTED}
+        for layer in ("layer2", "layer10")
+    }
+    analysis = hiertx.analyze(arrays, subsamples=5)
+    assert analysis.tree + "\n" == (results / "tree.nwk").read_text() and analysis.target_tree is None
+    for name in ("pairs", "layers", "neighbours", "factors", "clades"):
+        found, written = getattr(analysis, name), pd.read_csv(results / f"{name}.csv")
+        assert list(found.columns) == list(written.columns)
+        np.testing.assert_allclose(found.select_dtypes("number"), written.select_dtypes("number"), rtol=1e-5)
+    assert HOSTILE in set(analysis.pairs.language) and hiertx.analyze(planted, subsamples=0).tree == analysis.tree
+    assert analysis.report is None and not list(tmp_path.iterdir()) and not capsys.readouterr().out
+
+
+def test_an_analysis_shows_inline_and_saves_later(planted, tmp_path):
+    turkish, azerbaijani = (np.load(planted / "layer10" / f"{code}.npy") for code in ("tr", "az"))
+    analysis = hiertx.analyze({"top": {"tr": turkish, HOSTILE: azerbaijani}}, subsamples=0)
+    figure = analysis.figures["heatmap_activations"]
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    figure.savefig(tmp_path / "mine.pdf")
+    assert b"/Type3" not in (tmp_path / "mine.pdf").read_bytes()
+
+    flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        notebook = playwright.chromium.launch(executable_path=program("chromium"), args=flags).new_page()
+        notebook.set_content(analysis._repr_html_())
+        frame = notebook.frame_locator("iframe")
+        frame.locator("#heatmap .hm image").wait_for()
+        shown = frame.locator(".answer dd").all_text_contents()
+    assert shown == [line.partition(": ")[2] for line in analysis.summary.splitlines()] and HOSTILE in shown[0]
+
+    assert analysis.save(tmp_path) == analysis.report == tmp_path / "report.html"
+    (tmp_path / "tree.nwk").write_text("mine")
+    with pytest.raises(UserError, match="tree.nwk would be replaced"):
+        analysis.save(tmp_path)
+
+
+ROWS = np.ones((20, 4))
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "cause"),
+    [
+        ({"tr": ROWS, "az": ROWS}, {}, "{layer: {language: array}}"),
+        ({"a": {"tr": ROWS, "az": ROWS}, "b": {"tr": ROWS}}, {}, "activations['b']['az'] is missing"),
+        ({"a": {"tr": ROWS, "az": ROWS[1:]}}, {}, "has 19 rows"),
+        ({"a": {"tr": ROWS, "az": [[1], [1, 2]]}}, {}, "is not an array"),
+        ({"a": {"tr": ROWS, "az": jnp.full((20, 4), jnp.nan, jnp.bfloat16)}}, {}, "NaN"),
+        ({"a": {"tr": ROWS, "az": ROWS}}, {"step": 0}, "step goes with a model"),
+        ({"a": {"tr": ROWS, "az": ROWS}}, {"languages": "tr,az"}, "as a list"),
+        ({"a": {"tr": ROWS, "az": ROWS}}, {"subsamples": -1}, "0 or more"),
+        (ROWS, {}, "not ndarray"),
+        (Path(__file__), {}, "is not a folder"),
+    ],
+)
+def test_a_mistake_in_a_call_is_named(source, options, cause):
+    with pytest.raises(UserError) as refused:
+        hiertx.analyze(source, **options)
+    assert cause in str(refused.value)
+
+
+def test_given_lines_are_cleaned_and_checked_as_files_are():
+    def sentences(given):
+        return multiway_sentences(None, parse_directions("tr-en,az-en"), "en", given, 100)
+
+    lines = [f"line {number}" for number in range(10)]
+    given = {"en": [*lines, "line 0", "alone"], "tur": [*lines, " line  0", ""], "de": []}
+    assert sentences(given) == {"en": lines, "tr": lines}
+    wrong = {"pivot": {"tr": lines}, "but 9 in tr": {"en": lines, "tr": lines[1:]}, "a list": {"en": "a sentence"}}
+    for cause, given in wrong.items():
+        with pytest.raises(UserError, match=cause):
+            sentences(given)
+
+
+def test_a_loaded_model_is_analysed_on_given_lines(shared_run, corpus):
+    model = hiertx.load(shared_run)
+    lines = {code: lines_of(corpus / f"test.{code}") for code in ("en", "tr", "az")}
+    analysis = hiertx.analyze(model, multiway=lines, rank=4, subsamples=0)
+    means = [model.activations(lines[code], code, "en")["encoder_1"] for code in ("tr", "az")]
+    (found,) = analysis.pairs.query("view == 'X-en' and layer == 'encoder_1'").svcca
+    assert found == pytest.approx(float(hiertx.svcca(*means, rank=4)), abs=1e-3)
+    assert sorted(newick.parse(analysis.target_tree).leaves) == ["az", "tr"] and analysis.report is None
+    with pytest.raises(UserError, match="give its workdir"):
+        hiertx.analyze(model, step=model.step + 1)
 
 
 @pytest.mark.parametrize(
@@ -212,3 +305,9 @@ def test_the_fine_tuning_study_resumes(shared_run, tmp_path, monkeypatch):
     )
     assert (tmp_path / "figures" / "heatmaps.png").exists()
     assert "another steps" in refusal(*command, "--steps=9")
+
+    model = hiertx.load(shared_run)
+    result = hiertx.robustness(model, ["tr-en", "ru-en"], out=tmp_path, steps=8, points=2, bleu_sentences=4)
+    assert len(tuned) == 3 and result.statistics["svcca_by_relation"] == summary["svcca_by_relation"]
+    assert list(result.drift.columns) == list(table(tmp_path / "drift.csv")[0])
+    assert result.summary.startswith("Found: After 8 steps") and result._repr_html_().count("image/png") == 3

@@ -12,16 +12,16 @@ from etils import epath
 from playwright.sync_api import sync_playwright
 from support import program
 
-from hiertx.analysis.analyze import write_findings
 from hiertx.analysis.clustering import MOST_LEVELS, average_linkage, derive_tree
 from hiertx.analysis.factors import effect
-from hiertx.analysis.findings import Findings, Measured, tree_warnings
+from hiertx.analysis.findings import Findings, Measured, Subject, tree_warnings
 from hiertx.analysis.layer_scores import LayerScores, Measure
 from hiertx.analysis.views import View
 from hiertx.config import ModelConfig
 from hiertx.languages import newick
 from hiertx.languages.routing import build_routes
 from hiertx.reports import plotting
+from hiertx.reports.analysis_report import AnalysisReport
 from hiertx.reports.tree_figure import tree_figure
 from hiertx.studies.derived import completed
 
@@ -112,7 +112,7 @@ def figures():
 def out(measured, figures, tmp_path_factory):
     folder = tmp_path_factory.mktemp("many")
     with mock.patch.object(plotting, "save_figures", return_value={}) as save_figures:
-        write_findings(Findings("chain", Measure(), [measured], [], tree_warnings([measured])), epath.Path(folder))
+        AnalysisReport(Findings("chain", Subject.ACTIVATIONS, Measure(), [measured])).write(epath.Path(folder))
     figures.update(save_figures.call_args.args[0])
     return folder
 

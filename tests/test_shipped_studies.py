@@ -5,12 +5,12 @@ import re
 import pytest
 from support import ROOT, succeeds
 
-from hiertx.analysis.tables import to_csv
 from hiertx.api.configs import read_request
 from hiertx.data.recipes import build_streams
 from hiertx.languages import newick
 from hiertx.languages.cuts import counted_table
 from hiertx.languages.routing import build_routes
+from hiertx.reports.csv_files import to_csv
 from hiertx.studies.comparison import cells_of, difference_rows, score_rows, system_rows
 from hiertx.studies.plan import make_plan
 from hiertx.studies.runner import Runner

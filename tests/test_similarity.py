@@ -9,7 +9,8 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import hiertx
 from hiertx import backend
-from hiertx.analysis.analyze import Options, analyze_folder
+from hiertx.analysis.analyze import Options, analyze_activations
+from hiertx.analysis.given_activations import ActivationArrays, ActivationFolder
 from hiertx.analysis.layer_scores import Measure, layer_scores, pairs_of
 from hiertx.similarity import chunks
 from hiertx.similarity.solvers import Solver, nuclear_norm, solver_for
@@ -107,7 +108,8 @@ def test_types_wider_than_float32_keep_their_signal_at_every_entry_point(kind, t
     (tmp_path / "layer").mkdir()
     for code, view in zip(("az", "tr"), stack, strict=True):
         np.save(tmp_path / "layer" / f"{code}.npy", view)
-    assert analyze_folder(tmp_path, Options()).views[0].top.svcca[0, 1] == expected
+    for given in (ActivationFolder(tmp_path), ActivationArrays({"layer": {"az": stack[0], "tr": stack[1]}})):
+        assert analyze_activations(given, Options()).views[0].top.svcca[0, 1] == expected
 
 
 def test_each_language_in_a_list_may_have_its_own_type():
@@ -180,26 +182,50 @@ def test_the_gradient_matches_a_finite_difference(either_backend):
     assert (jax.grad(hiertx.svcca)(x, y, rank=4) * change).sum() == pytest.approx(slope, rel=0.02)
 
 
-def test_cka_and_pwcca_match_their_definitions(either_backend):
-    views = related(3).astype(np.float64)
-    scores = layer_scores(views, Measure(), cross_checks=True)
-    centring = np.eye(N) - 1 / N
-    first, second = (centring @ view @ view.T @ centring for view in views[[0, 2]])
-    assert scores.cka[0, 2] == pytest.approx(
-        np.sum(first * second) / np.sqrt(np.sum(first**2) * np.sum(second**2)), abs=1e-4
-    )
+def cka_definition(x, y):
+    """From the centred Gram matrices of the sentences, in float64."""
+    centring = np.eye(len(x)) - 1 / len(x)
+    first, second = (centring @ view @ view.T @ centring for view in (np.float64(x), np.float64(y)))
+    return np.sum(first * second) / np.sqrt(np.sum(first**2) * np.sum(second**2))
 
-    kept = [reduced(view) for view in views[[0, 2]]]
+
+def pwcca_definition(x, y, variance=0.99, rank=None):
+    kept = [reduced(view, variance, rank) for view in (x, y)]
     bases = [np.linalg.qr(projected)[0] for projected, _ in kept]
     left, correlations, right = np.linalg.svd(bases[0].T @ bases[1], full_matrices=False)
     weights = [
-        np.abs((basis @ turn).T @ x @ v.T).sum(1)
-        for basis, turn, (x, v) in zip(bases, (left, right.T), kept, strict=True)
+        np.abs((basis @ turn).T @ projected @ directions.T).sum(1)
+        for basis, turn, (projected, directions) in zip(bases, (left, right.T), kept, strict=True)
     ]
-    assert scores.pwcca[0, 2] == pytest.approx(
-        np.mean([np.average(correlations, weights=each) for each in weights]), abs=1e-4
-    )
-    assert scores.ranks[[0, 2]].tolist() == [basis.shape[1] for basis in bases]
+    return np.mean([np.average(correlations, weights=each) for each in weights])
+
+
+def test_cka_and_pwcca_match_their_definitions(either_backend):
+    views = related(3).astype(np.float64)
+    x, y = views[[0, 2]]
+    scores = layer_scores(views, Measure(), cross_checks=True)
+    assert [scores.cka[0, 2], hiertx.cka(x, y)] == pytest.approx([cka_definition(x, y)] * 2, abs=1e-4)
+    assert [scores.pwcca[0, 2], hiertx.pwcca(x, y)] == pytest.approx([pwcca_definition(x, y)] * 2, abs=1e-4)
+    assert hiertx.pwcca(x, y, rank=5) == pytest.approx(pwcca_definition(x, y, rank=5), abs=1e-4)
+    assert scores.ranks[[0, 2]].tolist() == [reduced(view)[0].shape[1] for view in (x, y)]
+
+
+@pytest.mark.parametrize(("name", "reference"), [("cka", cka_definition), ("pwcca", pwcca_definition)])
+def test_cka_and_pwcca_work_under_jit_and_vmap_and_with_unequal_widths(name, reference):
+    measure, views = getattr(hiertx, name), related(4)
+    narrow = views[3, :, :9]
+    found = jax.jit(jax.vmap(measure, (0, None)))(views[:3], narrow)
+    np.testing.assert_allclose(found, [reference(view, narrow) for view in views[:3]], atol=1e-4)
+    assert measure(views[0], 3 * np.float64(views[0]) + 1e6) == pytest.approx(1, abs=1e-4)
+    assert measure(views[0], np.ones((N, D))) == 0
+    with pytest.raises(ValueError, match=rf"{name} needs .* \(5, 2\) and \(6, 2\)"):
+        measure(np.ones((5, 2)), np.ones((6, 2)))
+
+
+def test_cka_has_the_gradient_of_its_definition():
+    x, y, change = np.float64(related(3))
+    slope = (cka_definition(x + 1e-4 * change, y) - cka_definition(x - 1e-4 * change, y)) / 2e-4
+    assert (jax.grad(hiertx.cka)(np.float32(x), y) * change).sum() == pytest.approx(slope, rel=0.01)
 
 
 def test_unrelated_data_sits_at_the_reported_chance_level():

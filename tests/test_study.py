@@ -247,7 +247,7 @@ def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, 
     settings = {"data.directions": "tr-en,az-en,pl-en,en-tr,en-az,en-pl", "train.steps": 20, "model.encoder_layers": 2}
     flags = train_flags(tmp_path, corpus, settings)
     printed = succeeds("loop", *flags).stdout
-    assert "derived tree" in printed and "report.html" in printed
+    assert printed.startswith("Found: ") and "derived tree" in printed and "report.html" in printed
 
     shared = hiertx.load(tmp_path / "shared")._translator
     for path in started[tmp_path] + started[tmp_path / "full"]:
@@ -259,6 +259,11 @@ def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, 
     costs = {row["system"]: (row["steps"], row["tokens"]) for row in table(tmp_path / "results" / "scores.csv")}
     assert costs["full"] == costs["derived tree"] and (costs["shared"][0], costs["full"][0]) == ("12", "20")
     assert "other settings" in refusal("loop", *flags, "--config.train.steps=30")
+
+    result = hiertx.loop(Request(TINY | settings | {"data.dir": str(corpus)}), tmp_path, beam=1)
+    assert printed.startswith(result.summary) and result.analysis_report.exists()
+    assert (result.tree, result.target_tree) == (routes.encoder.tree, routes.decoder.tree)
+    assert result.model.workdir == tmp_path and set(result.systems.system) == set(costs)
 
 
 def test_a_loop_with_nothing_to_compare_is_refused_before_training(tmp_path, corpus):

@@ -30,6 +30,7 @@ class DerivedTree:
     support: dict[frozenset[str], float]
     # Of the languages whose lineage is known.
     linguistic: Tree | None
+    subsamples: int
 
     @property
     def dissolved(self) -> int:
@@ -106,7 +107,8 @@ def derive_tree(view: View, scores: LayerScores, measure: Measure, subsamples: i
             found.update(clades & _clades(layer_scores(stack[:, half], measure).excess, view.labels))
     known = [code for code in view.languages if codes.lookup(code)]
     support = {clade: found[clade] / subsamples for clade in clades} if subsamples else {}
-    return DerivedTree(tree, support, linguistic_tree(known) if len(known) > 1 else None)
+    linguistic = linguistic_tree(known) if len(known) > 1 else None
+    return DerivedTree(tree, support, linguistic, subsamples)
 
 
 def spectral_maps(layers: dict[str, LayerScores], members: Sequence[int]) -> dict[str, Points]:

@@ -1,8 +1,9 @@
 """Everything that `analyze` measures, as numbers. Tables, figures and the report are drawn from this."""
 
+import enum
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hiertx.analysis.clustering import MOST_LEVELS, DerivedTree, derive_tree
 from hiertx.analysis.layer_scores import LayerScores, Measure, layer_scores
@@ -12,6 +13,19 @@ from hiertx.errors import UserError
 from hiertx.similarity.matrices import too_few_samples
 
 log = logging.getLogger(__name__)
+
+TREE_MODEL_WARNING = (
+    "This model's layers are shared along a tree, so these results partly recover the tree it was given. "
+    "To learn which languages belong together, analyse a model trained with model.sharing=full."
+)
+
+
+class Subject(enum.Enum):
+    """What was measured. It limits what the numbers can show."""
+
+    SHARED_MODEL = enum.auto()
+    TREE_MODEL = enum.auto()
+    ACTIVATIONS = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -28,11 +42,20 @@ class Measured:
 @dataclass(frozen=True)
 class Findings:
     title: str
+    subject: Subject
     measure: Measure
     views: list[Measured]
     # The same views of the model before training, if they were asked for.
-    untrained: list[Measured]
-    warnings: list[str]
+    untrained: list[Measured] = field(default_factory=list)
+
+    @property
+    def warnings(self) -> list[str]:
+        about_model = [TREE_MODEL_WARNING] if self.subject is Subject.TREE_MODEL else []
+        return about_model + sample_warnings(self.views) + tree_warnings(self.views)
+
+    def behind(self, tree: str) -> Measured | None:
+        """The view that gives `"tree"`, which there always is, or `"target_tree"`."""
+        return next((each for each in self.views if tree in each.view.trees), None)
 
     def by_model(self) -> list[tuple[str, Measured]]:
         return [("trained", each) for each in self.views] + [("untrained", each) for each in self.untrained]

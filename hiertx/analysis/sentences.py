@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from etils import epath
 
 from hiertx.data.corpus import CorpusFolder
 from hiertx.data.parallel import aligned_rows
-from hiertx.data.text import Pair
+from hiertx.data.text import Pair, clean_written
 from hiertx.errors import UserError
 from hiertx.inference.scores import evenly_spaced
 from hiertx.languages import codes
@@ -20,6 +21,8 @@ FEWEST_SENTENCES = 8
 # Unrelated dev sets share a few stock phrases, which say nothing about their languages.
 _FEWEST_BEYOND_CHANCE = 100
 Multiway = dict[str, list[str]]
+# The prefix of aligned files PREFIX.LANGUAGE, or each language's lines.
+GivenSentences: TypeAlias = epath.PathLike | Mapping[str, Sequence[str]]
 DevPairs = Callable[[Direction], Sequence[Pair]]
 
 
@@ -40,24 +43,49 @@ def find_pivot(directions: Sequence[Direction], wanted: str | None = None) -> st
 
 
 def multiway_sentences(
-    dev: DevPairs, directions: Sequence[Direction], pivot: str, prefix: str | None, limit: int
+    dev: DevPairs, directions: Sequence[Direction], pivot: str, given: GivenSentences | None, limit: int
 ) -> Multiway:
     """Distinct rows that every language has. All of `directions` go to or from `pivot`."""
-    if prefix:
-        languages, rows = _from_files(epath.Path(prefix).expanduser(), codes.languages_of(directions), pivot)
-        fewest = FEWEST_SENTENCES
+    fewest = FEWEST_SENTENCES
+    if isinstance(given, Mapping):
+        origin = "multiway"
+        languages, rows = _from_lines(given, codes.languages_of(directions), pivot)
+    elif given:
+        origin = f"{given}.*"
+        languages, rows = _from_files(epath.Path(given).expanduser(), codes.languages_of(directions), pivot)
     else:
+        origin = "the dev sets"
         languages, rows = _from_dev_sets(dev, directions, pivot)
         smallest = min((len(set(pairs)) for each in directions if (pairs := dev(each))), default=0)
         fewest = max(FEWEST_SENTENCES, min(_FEWEST_BEYOND_CHANCE, smallest // 2))
     rows = list(dict.fromkeys(row for row in rows if all(row)))
     if len(rows) < fewest:
         raise UserError(
-            f"Only {len(rows)} sentences of {f'{prefix}.*' if prefix else 'the dev sets'} exist in every language. "
+            f"Only {len(rows)} sentences of {origin} exist in every language. "
             "Give aligned files PREFIX.LANGUAGE with --multiway=PREFIX."
         )
     columns = zip(*evenly_spaced(rows, limit), strict=True)
     return {code: list(column) for code, column in zip(languages, columns, strict=True)}
+
+
+def _from_lines(
+    given: Mapping[str, Sequence[str]], languages: Sequence[str], pivot: str
+) -> tuple[list[str], list[tuple[str, ...]]]:
+    index = codes.Index(given)
+    lines = {code: given[key] for code in languages if (key := index.match(code))}
+    if pivot not in lines:
+        raise UserError(f"multiway has no lines in {pivot}. It needs those of the pivot too.")
+    for code, own in lines.items():
+        if isinstance(own, str) or not all(isinstance(line, str) for line in own):
+            raise UserError(f"multiway must give a list of sentences for {code}.")
+        if len(own) != len(lines[pivot]):
+            raise UserError(
+                f"multiway has {len(lines[pivot])} lines in {pivot} but {len(own)} in {code}. "
+                "Every language needs the same sentences in the same order."
+            )
+    if missing := [code for code in languages if code not in lines]:
+        log.warning("Left out, for lack of lines in multiway: %s", ", ".join(missing))
+    return list(lines), [tuple(map(clean_written, row)) for row in zip(*lines.values(), strict=True)]
 
 
 def _from_files(prefix: epath.Path, languages: Sequence[str], pivot: str) -> tuple[list[str], list[tuple[str, ...]]]:

@@ -1,14 +1,10 @@
 """Findings as rows. Every SVCCA score stands beside its shuffled baseline and kept rank."""
 
-import codecs
-import csv
-import io
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from etils import epath
 from jaxtyping import Float
 from scipy.stats import spearmanr
 
@@ -26,13 +22,9 @@ def summary_tables(findings: Findings) -> dict[str, list[Row]]:
     return {name: list(_rows(findings, make)) for name, make in makers.items()}
 
 
-def write_pairs(findings: Findings, path: epath.Path) -> None:
-    """Row by row, because 1,000 languages make half a million pairs at each layer."""
-    views = [measured.view for measured in findings.views]
-    names = "".join(name for view in views for name in (view.title, *view.labels, *view.layers))
-    with path.open("wb") as file:
-        text = codecs.getwriter(_encoding(names))(file)
-        csv.writer(text).writerows(_lines(_rows(findings, _pairs)))
+def pair_rows(findings: Findings) -> Iterator[Row]:
+    """One at a time, because 1,000 languages make half a million pairs at each layer."""
+    return _rows(findings, _pairs)
 
 
 def _rows(findings: Findings, make: Callable[[Measured], Iterator[Row]]) -> Iterator[Row]:
@@ -128,28 +120,3 @@ def _clades(measured: Measured) -> Iterator[Row]:
                 "support": derived.support.get(clade),
                 "in_linguistic_tree": clade in linguistic,
             }
-
-
-def to_csv(rows: Sequence[Row]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(_lines(rows))
-    return text.getvalue().encode(_encoding(text.getvalue()))
-
-
-def _encoding(text: str) -> str:
-    """Text beyond ASCII gets a BOM, without which Excel misreads it."""
-    return "utf-8" if text.isascii() else "utf-8-sig"
-
-
-def _lines(rows: Iterable[Row]) -> Iterator[list[Any]]:
-    """The header, and then the cells of each row."""
-    for number, row in enumerate(rows):
-        if number == 0:
-            yield list(row)
-        yield [_cell(value) for value in row.values()]
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # A spreadsheet would run it as a formula.
-    return f"{value:.6g}" if isinstance(value, float) else value

@@ -4,8 +4,9 @@ import logging
 from etils import epath
 
 from hiertx.api.configs import read_request, shipped_configs
+from hiertx.api.studies import loop
 from hiertx.cli import runtime
-from hiertx.cli.loop import run_loop
+from hiertx.cli.loop import print_loop
 from hiertx.data.toy_corpus import write_corpus
 from hiertx.inference.model import load
 from hiertx.store.folders import adding_to
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
         write_corpus(epath.Path(folder), _ROWS)
     steps = [f"--config.train.steps={arguments.steps}"] if arguments.steps else []
     request = read_request(str(shipped_configs()["demo"]), [f"--config.data.dir={corpus}", *steps])
-    run_loop(workdir, request, multiway=None, beam=1, keep_stale=arguments.keep_stale)
+    print_loop(loop(request, workdir.root, beam=1, keep_stale=arguments.keep_stale))
 
     print("\nThe branched model translates:")
     model = load(workdir.root)

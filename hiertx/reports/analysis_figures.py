@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
-from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from hiertx.analysis.clustering import FEWEST_FOR_A_MAP, Points, leaf_order, spectral_maps
@@ -17,6 +16,7 @@ from hiertx.reports.plotting import (
     LONGEST_SIDE,
     MOST_NAMED,
     OTHER_GROUPS,
+    ReportFigure,
     legend_groups,
     name_size,
     named_rows,
@@ -31,7 +31,7 @@ _MOST_LABELS_IN_A_PILE = 8
 _MOST_ON_A_ROOMY_MAP = 120
 
 
-def all_figures(findings: Findings, factor_rows: Sequence[Row]) -> dict[str, Figure]:
+def all_figures(findings: Findings, factor_rows: Sequence[Row]) -> dict[str, ReportFigure]:
     figures = {"distribution": _distributions(findings)}
     for measured in findings.views:
         view = measured.view
@@ -53,12 +53,12 @@ def _caption(scores: LayerScores) -> str:
     return f"kept rank {ranks}, shuffled {pairs_of(scores.chance).mean():.2f}"
 
 
-def _map(measured: Measured, maps: Mapping[str, Points], colouring: str) -> Figure:
+def _map(measured: Measured, maps: Mapping[str, Points], colouring: str) -> ReportFigure:
     view = measured.view
     layers = [name for name in dict.fromkeys([view.first_layer, view.top_layer]) if maps[name].any()] or [
         view.top_layer
     ]
-    figure = Figure(figsize=(_WIDTH if len(layers) > 1 else 4.8, 3.4))
+    figure = ReportFigure(figsize=(_WIDTH if len(layers) > 1 else 4.8, 3.4))
     panels = figure.subplots(1, len(layers), squeeze=False)[0]
     dot_size = 24 if len(view.labels) <= _MOST_ON_A_ROOMY_MAP else 6
     for axes, layer in zip(panels, layers, strict=True):
@@ -112,13 +112,13 @@ def _label_points(axes: Axes, points: Points, labels: Sequence[str]) -> None:
         )  # fmt: skip
 
 
-def _heatmap(measured: Measured) -> Figure:
+def _heatmap(measured: Measured) -> ReportFigure:
     order = leaf_order(measured.top.excess)
     named = named_rows(len(order))
     labels = [measured.view.labels[order[row]] for row in named]
     margins, colour_bar = 1.4, 0.9
     side = min(max(3.2, 0.13 * len(named) + margins), LONGEST_SIDE - colour_bar)
-    figure = Figure(figsize=(side + colour_bar, side))
+    figure = ReportFigure(figsize=(side + colour_bar, side))
     axes = figure.subplots()
     image = axes.imshow(np.ma.masked_where(np.eye(len(order), dtype=bool), measured.top.svcca[np.ix_(order, order)]))
     size = name_size(len(named), side - margins)
@@ -130,11 +130,11 @@ def _heatmap(measured: Measured) -> Figure:
     return figure
 
 
-def _distributions(findings: Findings) -> Figure:
+def _distributions(findings: Findings) -> ReportFigure:
     """The paper's Figure 3, with token-level scores beside the pooled ones as in its appendix."""
     shown = [each for each in findings.views if each.view.labels == each.view.languages]
     widths = [len(each.layers) + 1 for each in shown]
-    figure = Figure(figsize=(max(4, min(_WIDTH + 2, 0.42 * sum(widths) + 1)), 3.2))
+    figure = ReportFigure(figsize=(max(4, min(_WIDTH + 2, 0.42 * sum(widths) + 1)), 3.2))
     panels = figure.subplots(1, len(shown), sharey=True, squeeze=False, width_ratios=widths)[0]
     for axes, measured in zip(panels, shown, strict=True):
         layers = measured.layers
@@ -158,9 +158,9 @@ def _distributions(findings: Findings) -> Figure:
     return figure
 
 
-def _factors(measured: Measured, rows: Sequence[Row]) -> Figure:
+def _factors(measured: Measured, rows: Sequence[Row]) -> ReportFigure:
     layers = list(measured.layers)
-    figure = Figure(figsize=(_WIDTH, 3.0))
+    figure = ReportFigure(figsize=(_WIDTH, 3.0))
     panels = figure.subplots(1, 2, sharey=True)
     kinds = (("correlation", "p", "alone"), ("partial_correlation", "partial_p", "with another factor held fixed"))
     for axes, (value, p, title) in zip(panels, kinds, strict=True):

@@ -1,12 +1,10 @@
 """One HTML file that works offline: Plotly, the data and the figures are all inside it."""
 
-import base64
 import html
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
 import numpy as np
 from plotly.offline import get_plotlyjs
 
@@ -18,20 +16,22 @@ from hiertx.analysis.tables import Row
 from hiertx.analysis.views import UNKNOWN
 from hiertx.languages import codes
 from hiertx.reports.analysis_heatmap import heatmap_data
+from hiertx.reports.answer import Answer
+from hiertx.reports.pages import render
 from hiertx.reports.plotting import MOST_NAMED, palette
 
 
-def render_report(findings: Findings, tables: Mapping[str, Sequence[Row]], images: Mapping[str, bytes]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("hiertx.reports"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters["number"] = lambda value, digits=2: "–" if value is None else f"{value:.{digits}f}"
-    return environment.get_template("analysis.html").render(
+def analysis_page(
+    findings: Findings, answer: Answer, tables: Mapping[str, Sequence[Row]], images: Mapping[str, bytes]
+) -> str:
+    return render(
+        "analysis.html",
+        answer,
+        images,
         findings=findings,
         tables=tables,
         neighbours=_by_language(tables["neighbours"]),
         most_named=MOST_NAMED,
-        images={name: base64.b64encode(png).decode() for name, png in images.items()},
         views=[_for_plotly(each) for each in findings.views],
         permutations=PERMUTATIONS,
         plotly=get_plotlyjs(),

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _COLOURS += [to_hex(matplotlib.colormaps["tab20b"](index)) for start in (0, 2) for index in range(start, 20, 4)]
 _FONT_SIZE = 8
+_SCREEN_DPI = 120
 _STYLE: Any = {
     "font.size": _FONT_SIZE,
     "axes.titlesize": 9,
@@ -39,6 +40,23 @@ OTHER_GROUPS = "other"
 
 def style() -> AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)
+
+
+class ReportFigure(Figure):
+    """A matplotlib figure that shows in a notebook without pyplot, and that `savefig` writes in hiertx's style."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        # Ticks are made, and fonts embedded, only when a figure is drawn.
+        with style():
+            super().savefig(*arguments, **options)
+
+    def as_bytes(self, extension: str, **options: Any) -> bytes:
+        content = io.BytesIO()
+        self.savefig(content, format=extension, **options)
+        return content.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.as_bytes("png", dpi=_SCREEN_DPI)
 
 
 def palette(groups: Sequence[str]) -> dict[str, str]:
@@ -84,14 +102,15 @@ def corpus_size_axis(axes: Axes, sizes: Iterable[int], most_ticks: int) -> None:
     axes.minorticks_off()
 
 
-def save_figures(figures: Mapping[str, Figure], folder: epath.Path) -> dict[str, bytes]:
+def as_pngs(figures: Mapping[str, ReportFigure]) -> dict[str, bytes]:
+    return {name: figure.as_bytes("png") for name, figure in figures.items()}
+
+
+def save_figures(figures: Mapping[str, ReportFigure], folder: epath.Path) -> dict[str, bytes]:
     """Writes each as PDF and PNG, and returns the PNGs."""
     folder.mkdir(parents=True, exist_ok=True)
-    images = {}
+    images = as_pngs(figures)
     for name, figure in figures.items():
-        for extension in ("pdf", "png"):
-            content = io.BytesIO()
-            figure.savefig(content, format=extension)
-            (folder / f"{name}.{extension}").write_bytes(content.getvalue())
-        images[name] = content.getvalue()
+        (folder / f"{name}.png").write_bytes(images[name])
+        (folder / f"{name}.pdf").write_bytes(figure.as_bytes("pdf"))
     return images

@@ -1,34 +1,71 @@
 """The summary and figures of a fine-tuning study."""
 
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
-from matplotlib.figure import Figure
 
-from hiertx.analysis.tables import Row, rank_correlation, to_csv
+from hiertx.analysis.tables import Row, rank_correlation
 from hiertx.languages.codes import distinct
 from hiertx.reports import plotting
+from hiertx.reports.answer import Answer
+from hiertx.reports.csv_files import to_csv
+from hiertx.reports.pages import render
+from hiertx.reports.plotting import ReportFigure
+from hiertx.store.folders import ResultFolder
 from hiertx.studies.robustness import RELATIONS
 
-RESULT_FILES = ["drift.csv", "summary.json"]
-RESULT_FILES += [f"figures/{name}.{kind}" for name in ("heatmaps", "layers", "drift") for kind in ("pdf", "png")]
+_RESULT_FILES = ["drift.csv", "summary.json"]
+_RESULT_FILES += [f"figures/{name}.{kind}" for name in ("heatmaps", "layers", "drift") for kind in ("pdf", "png")]
 
 
-def write_results(rows: Sequence[Row], out: epath.Path) -> dict[str, Any]:
-    """Returns the summary."""
-    rows = [row | {"relative_bleu_change": _relative_change(row)} for row in rows]
-    top = [row["layer"] for row in rows if row["layer"].startswith("encoder")][-1]
-    final = [row for row in rows if (row["step"], row["layer"]) == (rows[-1]["step"], top)]
-    summary = summarise(rows, final)
-    (out / "drift.csv").write_bytes(to_csv(rows))
-    (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
-    with plotting.style():
-        figures = {"heatmaps": _heatmaps(final, summary), "layers": _layers(rows), "drift": _drift(final)}
-        plotting.save_figures(figures, out / "figures")
-    return summary
+def robustness_folder(out: epath.PathLike | None, workdir: epath.Path) -> ResultFolder:
+    return ResultFolder.named(str(out) if out else None, workdir / "robustness", "robustness", _RESULT_FILES)
+
+
+class RobustnessReport:
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows = [row | {"relative_bleu_change": _relative_change(row)} for row in rows]
+        top = [row["layer"] for row in rows if row["layer"].startswith("encoder")][-1]
+        self._final = [row for row in self.rows if (row["step"], row["layer"]) == (rows[-1]["step"], top)]
+        self.statistics = summarise(self.rows, self._final)
+        self.answer = _answer(self._final)
+
+    @functools.cached_property
+    def figures(self) -> dict[str, ReportFigure]:
+        with plotting.style():
+            return {
+                "heatmaps": _heatmaps(self._final, self.statistics),
+                "layers": _layers(self.rows),
+                "drift": _drift(self._final),
+            }
+
+    def page(self) -> str:
+        return render("robustness.html", self.answer, plotting.as_pngs(self.figures))
+
+    def save(self, out: ResultFolder, directions: str) -> None:
+        with out.writing({"directions": directions}) as folder:
+            (folder / "drift.csv").write_bytes(to_csv(self.rows))
+            (folder / "summary.json").write_text(json.dumps(self.statistics, indent=1) + "\n")
+            plotting.save_figures(self.figures, epath.Path(folder) / "figures")
+
+
+def _answer(final: Sequence[Row]) -> Answer:
+    certainty = ["Each direction was fine-tuned once, and these means have no error bars."]
+    others = _others(final)
+    if not others:
+        found = "No direction but the fine-tuned one could be measured."
+        return Answer([found], certainty, "Give sentences in more of the model's languages with --multiway.")
+    found = (
+        f"After {final[0]['step']:,} steps of fine-tuning on one direction, the others score "
+        f"{_mean(others, 'bleu_after'):.1f} BLEU on average, against {_mean(others, 'bleu_before'):.1f} before. "
+        f"At {final[0]['layer']}, their activations have a similarity of {_mean(others, 'svcca'):.2f} with what they "
+        f"were, where 1 is unchanged and {_mean(others, 'shuffled_baseline'):.2f} is chance."
+    )
+    return Answer([found], certainty, "See in the heatmaps which directions moved most.")
 
 
 def _relative_change(row: Row) -> float | None:
@@ -71,10 +108,10 @@ def summarise(rows: Sequence[Row], final: Sequence[Row]) -> dict[str, Any]:
     }
 
 
-def _heatmaps(final: Sequence[Row], summary: dict[str, Any]) -> Figure:
+def _heatmaps(final: Sequence[Row], summary: dict[str, Any]) -> ReportFigure:
     tuned = distinct(row["tuned_on"] for row in final)
     measured = distinct(row["direction"] for row in sorted(final, key=lambda row: -row["training_pairs"]))
-    figure = Figure(figsize=(max(5.5, 0.24 * len(measured) + 2.2), 0.45 * len(tuned) + 2.4))
+    figure = ReportFigure(figsize=(max(5.5, 0.24 * len(measured) + 2.2), 0.45 * len(tuned) + 2.4))
     top, bottom = figure.subplots(2, 1, sharex=True)
     measure = f"kept rank {summary['median_kept_rank']:.0f}, shuffled {summary['shuffled_baseline']:.2f}"
     correlation = summary["spearman_svcca_with_relative_bleu_change"]
@@ -93,9 +130,9 @@ def _heatmaps(final: Sequence[Row], summary: dict[str, Any]) -> Figure:
     return figure
 
 
-def _layers(rows: Sequence[Row]) -> Figure:
+def _layers(rows: Sequence[Row]) -> ReportFigure:
     others = _others(rows) or rows
-    figure = Figure(figsize=(7.0, 2.9))
+    figure = ReportFigure(figsize=(7.0, 2.9))
     panels = figure.subplots(1, 2, sharey=True)
     for axes, side in zip(panels, ("encoder", "decoder"), strict=True):
         layers = distinct(row["layer"] for row in rows if row["layer"].startswith(side))
@@ -114,8 +151,8 @@ def _layers(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def _drift(final: Sequence[Row]) -> Figure:
-    figure = Figure(figsize=(7.0, 2.7))
+def _drift(final: Sequence[Row]) -> ReportFigure:
+    figure = ReportFigure(figsize=(7.0, 2.7))
     by_size, by_relation, by_bleu = figure.subplots(1, 3, sharey=True)
     rng = np.random.default_rng(0)
     for place, (name, colour) in enumerate(zip(RELATIONS, ("0.6", "#D55E00", "#E69F00", "#0072B2"), strict=True)):

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from hiertx.analysis.findings import Measured
 from hiertx.languages.tree import Tree
 from hiertx.reports import plotting
+from hiertx.reports.plotting import ReportFigure
 
 # In inches. Each level needs room for a note: a percentage, or a clade's name.
 _ROW, _MARGINS, _NARROWEST_PANEL = 0.19, 1.0, 3.5
@@ -36,7 +36,7 @@ class _Note(NamedTuple):
     leaves: int
 
 
-def tree_figure(measured: Measured) -> Figure:
+def tree_figure(measured: Measured) -> ReportFigure:
     view, derived = measured.view, measured.derived
     assert derived is not None
     crowded = len(view.labels) > plotting.MOST_NAMED
@@ -46,7 +46,7 @@ def tree_figure(measured: Measured) -> Figure:
 
     left_panel, right_panel = _panels(derived.tree, derived.linguistic or Tree())
     widths = [left_panel.width, right_panel.width]
-    figure = Figure(figsize=(sum(widths), left_panel.height))
+    figure = ReportFigure(figsize=(sum(widths), left_panel.height))
     left, right = figure.subplots(1, 2, width_ratios=widths)
     support = {clade: f"{share:.0%}" for clade, share in derived.support.items()}
     _draw_tree(left, left_panel, derived.tree, colours, support)

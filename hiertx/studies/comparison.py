@@ -73,6 +73,12 @@ def _scopes(cells: Sequence[Cell]) -> Iterator[tuple[str, str, list[Cell]]]:
             yield model, ALL, own
 
 
+def overall(rows: Sequence[Row], cells: Sequence[Cell]) -> list[Row]:
+    """The rows of a table that are means over everything: all models, and all their directions."""
+    *_, (model, scope, _) = _scopes(cells)
+    return [row for row in rows if (row["model"], row["direction"]) == (model, scope)]
+
+
 def _by_seed(cells: Sequence[Cell]) -> dict[int, list[Cell]]:
     """Only seeds that have every path, so that an unfinished study still compares like with like."""
     seeds, paths = grouped(cells, lambda cell: cell.run.config.seed), set(map(_path, cells))
@@ -135,6 +141,15 @@ def difference_rows(cells: Sequence[Cell], baselines: Sequence[str]) -> list[Row
                 if system not in baselines[: index + 1] and (found := _difference(own, systems.get(baseline, []))):
                     rows.append({"model": model, "direction": scope, "system": system, "baseline": baseline} | found)
     return rows
+
+
+def difference_between(cells: Sequence[Cell], system: str, other: str) -> Row | None:
+    """Over everything. None if the two have no run in common, or were not scored on the same sentences."""
+    systems = grouped(cells, lambda cell: cell.run.system)
+    by_path = grouped(systems[system] + systems[other], _path)
+    if any(len({cell.scores["references"] for cell in own}) > 1 for own in by_path.values()):
+        return None
+    return _difference(systems[system], systems[other])
 
 
 def _difference(cells: Sequence[Cell], baseline: Sequence[Cell]) -> Row | None:

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from hiertx.analysis.analyze import Options, analyze_workdir
+from hiertx.analysis.analyze import Options
+from hiertx.analysis.findings import Findings
 from hiertx.analysis.sentences import find_pivot, multiway_sentences
 from hiertx.data.text import Pair
 from hiertx.errors import UserError
 from hiertx.languages import newick
 from hiertx.languages.codes import Direction
+from hiertx.languages.routing import Routes
 from hiertx.languages.tree import Tree
-from hiertx.reports.analysis_folder import analysis_folder, save_findings
-from hiertx.store.workdir import Workdir
 
 
 def check_derivable(
@@ -29,12 +29,9 @@ def _check_enough(directions: Sequence[Direction], pivot: str) -> None:
         raise UserError(f"A derived tree needs two or more languages that are translated into, or out of, {pivot}.")
 
 
-def derive_trees(workdir: Workdir, multiway: str | None) -> dict[str, str]:
-    """Writes the analysis into the workdir, and returns config keys."""
-    findings = analyze_workdir(workdir, Options(), multiway)
-    save_findings(findings, analysis_folder(None, workdir))
+def tree_keys(findings: Findings, routes: Routes) -> dict[str, str]:
+    """The config keys that branch the analysed model, whose routes these are, along its own trees."""
     trees = {each.view.key: each.derived.tree for each in findings.views if each.derived}
-    routes = workdir.routes()
     return {
         "model.source_tree": newick.write(completed(trees.get("into_pivot"), routes.encoder.languages)),
         "model.target_tree": newick.write(completed(trees.get("from_pivot"), routes.decoder.languages)),

@@ -2,11 +2,13 @@
 
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 from etils import epath
 
+from hiertx.analysis.analyze import Options, analyze_workdir
+from hiertx.analysis.findings import Findings
 from hiertx.config import Request
 from hiertx.errors import UserError
 from hiertx.inference.translation import SearchOptions
@@ -15,7 +17,7 @@ from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.identity import Identity, check_workdir, code_digest, mark_workdir, saved_identity
 from hiertx.store.workdir import Workdir
 from hiertx.studies.checks import check_runs
-from hiertx.studies.derived import derive_trees
+from hiertx.studies.derived import tree_keys
 from hiertx.studies.plan import LOCAL_KEYS, Plan, Run
 from hiertx.studies.records import READABLE_VERSIONS, Record, make_record
 from hiertx.studies.text import StudyText
@@ -25,9 +27,11 @@ from hiertx.training.setup import set_up
 
 log = logging.getLogger(__name__)
 
+OnAnalysis = Callable[[Workdir, Findings], None]
+
 
 class Runner:
-    """`folders` gives some systems a workdir outside `runs/`."""
+    """`folders` gives some systems a workdir outside `runs/`. `on_analysis` gets each analysis that trees come from."""
 
     def __init__(
         self,
@@ -35,9 +39,11 @@ class Runner:
         root: epath.PathLike,
         folders: Mapping[str, epath.Path] | None = None,
         keep_stale: bool = False,
+        on_analysis: OnAnalysis | None = None,
     ) -> None:
         self._plan, self._study, self._folders = plan, Workdir(root), folders or {}
         self._keep_stale, self._text = keep_stale, StudyText(plan.all_runs)
+        self._on_analysis = on_analysis
         self._suffix = f".{plan.split}.beam{SearchOptions(plan.beam).beam}.json"
         self._listing = functools.cache(self._list)
 
@@ -129,8 +135,15 @@ class Runner:
         if run.parent:
             parent, _ = self._trained(run.parent)
             values["train.init_from"] = str(parent.root)
-            values |= derive_trees(parent, run.multiway) if run.derive_trees else {}
+            if run.derive_trees:
+                values |= self._derived_trees(parent, run.multiway)
         return Request(values)
+
+    def _derived_trees(self, parent: Workdir, multiway: str | None) -> dict[str, str]:
+        findings = analyze_workdir(parent, Options(), multiway)
+        if self._on_analysis:
+            self._on_analysis(parent, findings)
+        return tree_keys(findings, parent.routes())
 
     def _trained(self, run: Run) -> tuple[Workdir, Progress]:
         workdir = self._workdir(run)

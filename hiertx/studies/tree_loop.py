@@ -5,15 +5,18 @@ from etils import epath
 from hiertx.config import Request
 from hiertx.errors import UserError
 from hiertx.studies.plan import Plan, make_plan
-from hiertx.studies.runner import Runner
 
+# The systems: the model at the branching, and the two that go on from it.
+SHARED, FULL, BRANCHED = "shared", "full", "derived tree"
 _SHARED_FIRST = 0.6
 
 
-def loop_study(
-    request: Request, root: epath.Path, multiway: str | None, beam: int, keep_stale: bool
-) -> tuple[Plan, Runner]:
+def loop_folders(root: epath.Path) -> dict[str, epath.Path]:
     """The branched model is the workdir itself, so that `translate` and the other commands open it."""
+    return {SHARED: root / "shared", FULL: root / "full", BRANCHED: root}
+
+
+def loop_plan(request: Request, multiway: str | None, beam: int) -> Plan:
     config = request.config()
     train = config.train
     if train.steps < 2:
@@ -23,17 +26,15 @@ def loop_study(
     # last step its best, and so the one that the others start from.
     before = {"train.steps": first, "train.validate_every": first, "train.cooldown": 0.0}
     after = {
-        "start_from": "shared",
+        "start_from": SHARED,
         "train.steps": train.steps - first,
         "train.cooldown": min(1.0, train.cooldown * train.steps / (train.steps - first)),
         "train.continue_schedule": True,
     }
     systems = [
-        {"name": "shared", "model.sharing": "full", **before},
-        {"name": "full", "model.sharing": "full", **after},
-        {"name": "derived tree", "model.sharing": "tree", "derive_trees": multiway or True, **after},
+        {"name": SHARED, "model.sharing": "full", **before},
+        {"name": FULL, "model.sharing": "full", **after},
+        {"name": BRANCHED, "model.sharing": "tree", "derive_trees": multiway or True, **after},
     ]
-    study = {"study.systems": systems, "study.baselines": ["full"], "study.beam": beam, "train.patience": 0}
-    plan = make_plan(Request(config.flat() | study))
-    folders = {"shared": root / "shared", "full": root / "full", "derived tree": root}
-    return plan, Runner(plan, root, folders, keep_stale)
+    study = {"study.systems": systems, "study.baselines": [FULL], "study.beam": beam, "train.patience": 0}
+    return make_plan(Request(config.flat() | study))

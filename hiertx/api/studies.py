@@ -1,0 +1,184 @@
+"""`hiertx.study`, `loop` and `robustness`. Each trains in the caller's process, and goes on where it stopped."""
+
+import os
+from collections.abc import Sequence
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from hiertx.analysis.findings import Findings
+from hiertx.api.configs import request_of
+from hiertx.api.study_results import LoopResult, RobustnessResult, RunStates, StudyResult
+from hiertx.config import Request
+from hiertx.errors import UserError
+from hiertx.inference.model import Model
+from hiertx.languages.codes import parse_directions
+from hiertx.reports.analysis_report import AnalysisReport, workdir_folder
+from hiertx.reports.robustness import RobustnessReport, robustness_folder
+from hiertx.reports.study_report import LoopReport, StudyReport, results_folder
+from hiertx.store.checkpoints import Checkpoints
+from hiertx.store.workdir import Workdir
+from hiertx.studies.plan import Plan, make_plan, shard
+from hiertx.studies.robustness import Settings, Study
+from hiertx.studies.runner import Runner
+from hiertx.studies.tree_loop import loop_folders, loop_plan
+
+
+def study(
+    config: ConfigDict | epath.PathLike | Request,
+    workdir: epath.PathLike,
+    *,
+    out: epath.PathLike | None = None,
+    job: tuple[int, int] | None = None,
+    dry_run: bool = False,
+    report_only: bool = False,
+    keep_stale: bool = False,
+) -> StudyResult:
+    """Trains each system of `config.study` with each seed, scores them, and compares them with the baselines.
+
+    Args:
+        config: A config, or a shipped config's name or a file, with an optional `:variant`. Without a `study`
+            section, the systems are bilingual models, full sharing and the tree.
+        workdir: Holds the models and their score files. A run that has a score file is not trained again.
+        out: The folder for the page, tables and figures. By default, `results` in the workdir.
+        job: `(k, n)` does only part k of n, counting from 0, and compares nothing.
+        dry_run: Train and write nothing; only list the runs, and which of them are scored.
+        report_only: Train nothing; compare the runs that are scored.
+        keep_stale: Reuse results that were made from other text, parent weights or code.
+
+    Raises:
+        UserError: If the config, the text or a folder is unfit. Every run is checked before the first one trains.
+    """
+    if dry_run and report_only:
+        raise UserError("Give dry_run or report_only, not both.")
+    plan = make_plan(request_of(config))
+    if job is not None:
+        plan = _part(plan, job)
+    runner = Runner(plan, workdir, keep_stale=keep_stale, on_analysis=_save_analysis)
+    if dry_run:
+        return StudyResult([(run, runner.state(run)) for run in plan.runs])
+    folder = results_folder(out, Workdir(workdir).root)
+    if not report_only:
+        runner.run_all()
+    if job is not None:
+        return StudyResult(_states(plan, runner))
+    if not (finished := runner.finished()):
+        raise UserError(f"{workdir} holds no scores of this study yet. Run it without --report_only.")
+    comparison = StudyReport(plan, finished)
+    return StudyResult(_states(plan, runner), comparison, comparison.save(folder))
+
+
+def loop(
+    config: ConfigDict | epath.PathLike | Request,
+    workdir: epath.PathLike,
+    *,
+    multiway: epath.PathLike | None = None,
+    beam: int = 4,
+    keep_stale: bool = False,
+) -> LoopResult:
+    """Trains a shared model, derives trees from it, branches along them, and compares that with sharing for as long.
+
+    Args:
+        config: A config, or a shipped config's name or a file, with an optional `:variant`. The model branches after
+            `train.shared_first` of `train.steps`, or after 60% if that is not set.
+        workdir: Becomes the branched model's workdir. It also gets `shared`, `full` and `results`.
+        multiway: The prefix of aligned files `PREFIX.LANGUAGE` to derive the trees on. By default, the dev sets.
+        beam: The beam with which the models are scored on dev.
+        keep_stale: Reuse results that were made from other text, parent weights or code.
+
+    Raises:
+        UserError: If the config, the text or the folder is unfit. That is checked before anything trains.
+    """
+    branched = Workdir(workdir)
+    plan = loop_plan(request_of(config), _prefix(multiway), beam)
+    runner = Runner(plan, branched.root, loop_folders(branched.root), keep_stale, on_analysis=_save_analysis)
+    folder = results_folder(None, branched.root)
+    runner.run_all()
+    comparison = LoopReport(plan, runner.finished())
+    return LoopResult(_states(plan, runner), comparison, comparison.save(folder), branched)
+
+
+def robustness(
+    workdir_or_model: Model | epath.PathLike,
+    directions: str | Sequence[str],
+    *,
+    out: epath.PathLike | None = None,
+    steps: int = 300,
+    points: int = 3,
+    data: epath.PathLike | None = None,
+    multiway: epath.PathLike | None = None,
+    sentences: int = 3000,
+    bleu_sentences: int = 500,
+    variance: float = 0.99,
+    rank: int | None = None,
+    keep_stale: bool = False,
+) -> RobustnessResult:
+    """Fine-tunes a copy of a model on each direction in turn, and measures how far the other directions move.
+
+    Args:
+        workdir_or_model: A workdir, or the model that `load` gives for it. Its best checkpoint is fine-tuned.
+        directions: As in `["ru-en", "be-en"]` or `"ru-en,be-en"`. Each goes into or out of the model's pivot.
+        out: The folder for the results and the fine-tuned models. By default, `robustness` in the workdir.
+        steps: The length of each fine-tuning run.
+        points: At how many of its steps the activations are measured.
+        data: The corpus folder, if it has moved.
+        multiway: The prefix of aligned files `PREFIX.LANGUAGE` to measure on. By default, the dev sets.
+        sentences: Compare activations on at most this many.
+        bleu_sentences: Score BLEU on at most this many for each direction.
+        variance: The share of the variance that SVCCA keeps.
+        rank: Keep this many directions instead.
+        keep_stale: Reuse results that were made from other text, parent weights or code.
+
+    Raises:
+        UserError: If the model lacks a direction, or `out` holds runs with other settings.
+    """
+    counts = {"steps": steps, "points": points, "sentences": sentences, "bleu_sentences": bleu_sentences}
+    for name, count in counts.items():
+        if count < 1:
+            raise UserError(f"{name} must be 1 or more, not {count}.")
+    named = directions if isinstance(directions, str) else ",".join(map(str, directions))
+    tuned = parse_directions(named)
+    parent = _workdir_to_tune(workdir_or_model)
+    folder = robustness_folder(out, parent.root)
+    settings = Settings(**counts, multiway=_prefix(multiway), variance=variance, rank=rank)
+    rows = Study(parent, tuned, folder.path, settings, str(data) if data else None).run(keep_stale)
+    report = RobustnessReport(rows)
+    report.save(folder, named)
+    return RobustnessResult(report, folder.path)
+
+
+def _save_analysis(workdir: Workdir, findings: Findings) -> None:
+    AnalysisReport(findings).save(workdir_folder(workdir))
+
+
+def _states(plan: Plan, runner: Runner) -> RunStates:
+    """Unlike `Runner.state`, this needs no text, so it works from score files alone."""
+    return [(run, "scored" if runner.record(run) else "to do") for run in plan.runs]
+
+
+def _part(plan: Plan, job: tuple[int, int]) -> Plan:
+    match job:
+        case (int(index), int(count)) if 0 <= index < count:
+            return shard(plan, index, count)
+    raise UserError(f"job must be (k, n) with k from 0 to n-1, as in (0, 4), not {job!r}.")
+
+
+def _prefix(multiway: epath.PathLike | None) -> str | None:
+    if multiway is not None and not isinstance(multiway, str | os.PathLike):
+        raise UserError("Here multiway must be the prefix of files PREFIX.LANGUAGE, which a resumed run reads again.")
+    return str(multiway) if multiway else None
+
+
+def _workdir_to_tune(given: Model | epath.PathLike) -> Workdir:
+    if not isinstance(given, Model):
+        return Workdir.open(given)
+    if given.workdir is None:
+        raise UserError("Fine-tuning needs the text and recipe in a workdir, and this model has none.")
+    workdir = Workdir.open(given.workdir)
+    checkpoints = Checkpoints(workdir)
+    if checkpoints.weights_id(given.step) != checkpoints.weights_id():
+        raise UserError(
+            f"robustness fine-tunes a workdir's best checkpoint, which step {given.step} is not. "
+            "Give the workdir, or make one of that step with strip."
+        )
+    return workdir
