@@ -56,6 +56,15 @@ def shipped_configs() -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
+def request_of(config: ConfigDict | str | os.PathLike[str] | Request) -> Request:
+    """A text is a shipped config's name or a file, with an optional `:variant`."""
+    if isinstance(config, Request):
+        return config
+    if isinstance(config, ConfigDict):
+        return Request(flatten(config.to_dict()))
+    return read_request(os.fspath(config), [])
+
+
 def read_request(
     config_flag: str | None, override_flags: Sequence[str], study: Mapping[str, Any] | None = None
 ) -> Request:
