@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import os
 import statistics
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +23,11 @@ from configs import kudugunta
 from hiertx import backend
 from hiertx.config import ModelConfig, flatten
 from hiertx.data.packing import pack
-from hiertx.data.special_ids import EOS
+from hiertx.data.row_lengths import RowLengths
+from hiertx.data.tokenizer import EncodedPair, SpecialIds
 from hiertx.model.loss import summed_loss
-from hiertx.model.transformer import Transformer, initial_parameters
+from hiertx.model.sharing import Params, Sharing
+from hiertx.model.transformer import Transformer, initial_params
 
 # NVIDIA's figure for dense bfloat16 on the SXM card.
 _PEAK_TFLOPS = {"NVIDIA H100 80GB HBM3": 989.0}
@@ -39,23 +42,29 @@ def _check(name: str, error: float, tolerance: float) -> bool:
 
 def check_gradients() -> bool:
     rng = np.random.default_rng(0)
-    pairs = [
-        ([*rng.integers(4, 640, a), EOS], [*rng.integers(4, 640, b), EOS]) for a, b in rng.integers(1, 30, (40, 2))
-    ]
-    rows = np.pad(pack(pairs, 64), ((0, 1), (0, 0), (0, 0)))[None]
-    plain = Transformer(ModelConfig(heads=2, encoder_layers=1, decoder_layers=1, fused_attention=False), 640, (1, 1))
-    parameters = jax.jit(initial_parameters, static_argnums=0)(plain, jax.random.key(0))
+    special = SpecialIds()
+    lengths = rng.integers(1, 30, (40, 2))
+    pairs = [EncodedPair(*([*rng.integers(4, 640, n), special.eos] for n in pair)) for pair in lengths]
+    packed = pack(pairs, RowLengths(64, 64), special)
+    # One group, whose last row is all padding.
+    source, target = (np.pad(side, ((0, 1), (0, 0)))[None] for side in (packed.source, packed.target))
+    config = ModelConfig(heads=2, encoder_layers=1, decoder_layers=1)
+    plain = Transformer(config, 640, Sharing.of(config))
+    params = jax.jit(initial_params, static_argnums=0)(plain, 0)
 
-    def gradient(model: Transformer) -> jax.Array:
-        return ravel_pytree(
-            jax.jit(jax.grad(functools.partial(summed_loss, model)))(parameters, *rows.transpose(2, 0, 1, 3))
-        )[0]
+    def gradient(module: Transformer) -> jax.Array:
+        def loss(params: Params) -> jax.Array:
+            output: Any = module.apply({"params": params}, source, target, method="forward")
+            return summed_loss(module, params, output, jnp.asarray(target))
+
+        return ravel_pytree(jax.jit(jax.grad(loss))(params))[0]
 
     with jax.default_matmul_precision("highest"):
         exact = gradient(plain)
     passed = True
     for fused in (False, True):
-        found = gradient(plain.clone(config=dataclasses.replace(plain.config, dtype="bfloat16", fused_attention=fused)))
+        rounded = dataclasses.replace(config, dtype="bfloat16", fused_attention=fused)
+        found = gradient(plain.clone(config=rounded, tuned=True))
         name = f"the bfloat16 gradient with {(fused and backend.attention_kernel()) or 'plain'} attention"
         passed &= _check(name, float(jnp.linalg.norm(found - exact) / jnp.linalg.norm(exact)), 0.05)
     return passed

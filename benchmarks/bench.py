@@ -83,7 +83,7 @@ class Bench:
     def job_for_peers(self, values: Mapping[str, Any], files: Mapping[str, Any]) -> Path:
         """A folder with `job.json`, which gives the model's shape, and with other JSON files."""
         model, folder = self.prepared.config().model, self.new_folder()
-        job = vars(model) | {"layers": model.encoder_layers, "vocab_size": self.prepared.vocabulary().size}
+        job = vars(model) | {"layers": model.encoder_layers, "vocab_size": self.prepared.tokenizer().size}
         for name, content in {"job.json": job | dict(values), **files}.items():
             (folder / name).write_text(json.dumps(content))
         return folder

@@ -20,11 +20,12 @@ def _flags(bench: Bench) -> list[str]:
 
 def beam_search(bench: Bench) -> dict[str, Any]:
     lines, references = map(list, zip(*bench.pairs("test"), strict=True))
-    vocabulary = bench.trained.vocabulary()
+    tokenizer = bench.trained.tokenizer()
     outputs = hiertx.load(bench.trained.root).translate(lines, *DIRECTION, batch_size=_BATCH_SIZE)
+    encoded = tokenizer.encode_pairs(list(zip(lines, outputs, strict=True)), DIRECTION)
     sentences = [
-        {"text": line, "source": vocabulary.source_ids(source, DIRECTION.target), "output_length": len(output) + 1}
-        for line, source, output in zip(lines, vocabulary.encode(lines), vocabulary.encode(outputs), strict=True)
+        {"text": line, "source": pair.source, "output_length": len(pair.target)}
+        for line, pair in zip(lines, encoded, strict=True)
     ]
     job = bench.job_for_peers({"beam": 4, "tag": f"<2{DIRECTION.target}>"}, {"sentences.json": sentences})
     contenders = {

@@ -9,14 +9,15 @@ import numpy as np
 
 from configs.kudugunta import LANGUAGES
 from hiertx.config import Config
-from hiertx.data.special_ids import EOS
+from hiertx.data.batcher import Batch, shape_for_tokens
+from hiertx.data.row_lengths import configured_lengths
+from hiertx.data.tokenizer import SpecialIds
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
 from hiertx.model import sharding
-from hiertx.model.transformer import Transformer
-from hiertx.training.batches import batch_shape
-from hiertx.training.dry_run import flops_per_token
-from hiertx.training.step import Batch, compile_step, initial_state, state_shapes
+from hiertx.model.sharing import Sharing
+from hiertx.training.dry_run import flops_per_step
+from hiertx.training.step import Recipe, compile_step, initial_state
 
 _SENTENCE_TOKENS = 16
 
@@ -29,17 +30,18 @@ class SyntheticRun:
         self._codes = LANGUAGES.split()[:languages]
         self._routes = build_routes(config.model, self._codes, self._codes)
         self._mesh = sharding.make_mesh(config.mesh, config.model)
-        model = Transformer(config.model, config.data.vocab_size, self._routes.block_counts, self._mesh)
-        shape, shapes = batch_shape(config, self._mesh, config.data.max_length), state_shapes(model, config)
+        special, vocab_size = SpecialIds(), config.data.vocab_size
+        recipe = Recipe.of(config, Sharing.of(config.model, self._routes), vocab_size, special, self._mesh)
+        shape = shape_for_tokens(config.train, configured_lengths(config.data, 0))
         start = time.perf_counter()
-        self._step = compile_step(model, config, shapes, shape.padded)
-        self.compile_seconds, self.block_counts = time.perf_counter() - start, model.block_counts
-        self._state = initial_state(model, config, shapes)
+        self._step = compile_step(recipe, shape)
+        self.compile_seconds, self.block_counts = time.perf_counter() - start, self._routes.block_counts
+        self._state = initial_state(recipe, config.seed)
         self._rng = np.random.default_rng(0)
-        self._ids = self._rng.integers(EOS + 1, model.vocab_size, (2, *shape.padded), np.int32)
-        self._ids[..., _SENTENCE_TOKENS - 1 :: _SENTENCE_TOKENS] = EOS
-        self.tokens = self._ids[0].size
-        self.flops = self.tokens * flops_per_token(config.model, model.vocab_size, shape.length)
+        sizes = (2, shape.groups, shape.rows, shape.lengths.source)
+        self._ids = self._rng.integers(len(special), vocab_size, sizes, np.int32)
+        self._ids[..., _SENTENCE_TOKENS - 1 :: _SENTENCE_TOKENS] = special.eos
+        self.tokens, self.flops = shape.tokens, flops_per_step(config.model, vocab_size, shape)
 
     def run(self, steps: int) -> None:
         for number in range(steps):
@@ -48,6 +50,6 @@ class SyntheticRun:
             source, target = (sharding.to_devices(side, self._mesh, "tokens") for side in self._ids)
             per_group = (paths, np.ones(len(paths), np.float32))
             batch = Batch(source, target, *(sharding.to_devices(each, self._mesh, "replicated") for each in per_group))
-            self._state, outcome = self._step(self._state, batch, np.int32(number), np.float32(1e-4))
+            self._state, outcome = self._step(self._state, batch, np.int32(0), np.int32(number), np.float32(1e-4))
         jax.block_until_ready(self._state)
         assert outcome.finite

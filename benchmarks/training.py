@@ -7,9 +7,9 @@ from typing import Any
 
 from benchmarks.bench import DIRECTION, Bench
 from benchmarks.turns import in_turn, spread
+from hiertx.data.batcher import shape_for_tokens
 from hiertx.store.workdir import Workdir
 from hiertx.training.metrics import read_rows
-from hiertx.training.prepare import encode_pairs
 
 _LANGUAGE_COUNTS = (2, 10, 30, 100)
 
@@ -17,16 +17,18 @@ _LANGUAGE_COUNTS = (2, 10, 30, 100)
 def _fill(workdir: Workdir) -> dict[str, float]:
     """The share of a packed row's positions that hold real tokens."""
     corpus = workdir.corpus()
-    reports = corpus["directions"].values()
-    positions = corpus["row_length"] * sum(each["rows"] for each in reports)
+    reports = corpus.directions.values()
+    rows = sum(each.rows for each in reports)
     return {
-        side: round(sum(each[f"{side}_tokens"] for each in reports) / positions, 3) for side in ("source", "target")
+        "source": round(sum(each.source_tokens for each in reports) / (rows * corpus.row_lengths.source), 3),
+        "target": round(sum(each.target_tokens for each in reports) / (rows * corpus.row_lengths.target), 3),
     }
 
 
 def _job(bench: Bench, window_steps: int) -> Path:
-    tokens = round(bench.prepared.config().train.batch_tokens * _fill(bench.prepared)["target"])
-    ids = encode_pairs(bench.pairs("train"), bench.prepared.vocabulary(), DIRECTION)
+    shape = shape_for_tokens(bench.prepared.config().train, bench.prepared.corpus().row_lengths)
+    tokens = round(shape.groups * shape.rows * shape.lengths.target * _fill(bench.prepared)["target"])
+    ids = bench.prepared.tokenizer().encode_pairs(bench.pairs("train"), DIRECTION)
     return bench.job_for_peers({"target_tokens_per_step": tokens, "window_steps": window_steps}, {"ids.json": ids})
 
 

@@ -12,7 +12,6 @@ import hiertx
 from benchmarks.bench import DIRECTION
 from benchmarks.synthetic import SyntheticRun
 from benchmarks.turns import report
-from hiertx.cli import runtime
 
 
 def step(path: Path, settings: str, languages: str, steps: str) -> None:
@@ -43,6 +42,6 @@ def decode(path: Path, workdir: str, job: str, batch_size: str) -> None:
 
 
 if __name__ == "__main__":
-    runtime.configure()
+    hiertx.set_up_process()
     workers: dict[str, Callable[..., None]] = {"step": step, "matmul": matmul, "decode": decode}
     workers[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])

@@ -25,7 +25,7 @@ from etils import epath
 from hiertx.data.toy_corpus import write_corpus
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.workdir import Workdir
-from hiertx.training.loop import Run
+from hiertx.training.trainer import Trainer
 
 SETTINGS = {
     "data.directions": "tr-en,az-en",
@@ -101,7 +101,7 @@ def main() -> None:
     for workdir in (broken, unbroken):
         subprocess.run([*train, f"--workdir={workdir}", f"--config.train.steps={reached + 12}"], check=True)
 
-    expected, found = Run(Workdir(unbroken)), Run(Workdir(broken))
+    expected, found = Trainer(Workdir(unbroken)), Trainer(Workdir(broken))
     jax.tree.map(np.testing.assert_array_equal, found.state, expected.state)
     steps = [[json.loads(line)["step"] for line in (each / "metrics.jsonl").open()] for each in (unbroken, broken)]
     if found.progress != expected.progress or steps[0] != steps[1]:

@@ -16,9 +16,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from hiertx.analysis.analyze import Options, analyze_workdir
-from hiertx.api.studies import loop
-from hiertx.cli import runtime
+import hiertx
+from hiertx.analysis.analyze import Options, analyze_model
 from hiertx.cli.loop import print_loop
 from hiertx.config import Request
 from hiertx.languages import newick
@@ -76,7 +75,7 @@ def write_corpus(folder: Path, seed: int) -> None:
 
 
 def clades_found(shared: Workdir) -> dict[str, int]:
-    findings = analyze_workdir(shared, Options(subsamples=0), with_untrained=True)
+    findings = analyze_model(hiertx.load(shared), Options(subsamples=0), with_untrained=True)
     return {
         model: len(each.derived.tree.clades() & PLANTED.clades()) for model, each in findings.by_model() if each.derived
     }
@@ -87,12 +86,13 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0, help="of the languages and of the model")
     given = parser.parse_args()
-    runtime.configure()
+    hiertx.set_up_process(logs=False)
     write_corpus(given.workdir / "corpus", given.seed)
     request = Request(SETTINGS | {"data.dir": str(given.workdir / "corpus"), "seed": given.seed})
-    print_loop(loop(request, given.workdir, beam=1))
+    print_loop(hiertx.loop(request, given.workdir, beam=1))
     shared = Workdir(given.workdir / "shared")
-    used = (shared.piece_counts() > 0) & shared.vocabulary().is_text(shared.vocabulary().size)
+    tokenizer = shared.tokenizer()
+    used = (shared.piece_counts() > 0) & tokenizer.is_piece(np.arange(tokenizer.size))
     print(f"Subwords in more than one language: {(used.sum(0) > 1).sum()}")
     for model, count in clades_found(shared).items():
         print(f"The {model} model finds {count} of the {len(PLANTED.clades())} planted clades")

@@ -16,10 +16,10 @@ os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("HIERTX_TEST_CACHE", _CACHE
 import hypothesis  # noqa: E402
 import jax  # noqa: E402
 
-from hiertx.cli import runtime  # noqa: E402
+import hiertx  # noqa: E402
 
 jax.config.update("jax_num_cpu_devices", 8)
-runtime.configure()
+hiertx.set_up_process(logs=False)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -19,10 +19,14 @@ import pytest
 
 from hiertx.cli.main import main
 from hiertx.config import Request
+from hiertx.data import packing
+from hiertx.data.row_lengths import RowLengths
+from hiertx.data.tokenizer import EncodedPair, SpecialIds
 from hiertx.store.workdir import Workdir
-from hiertx.training import loop
+from hiertx.training import trainer
 
 ROOT = Path(__file__).parents[1]
+UNKNOWN, EOS = 1, 3
 TINY = {
     "data.directions": "tr-en,az-en",
     "data.vocab_size": 600,
@@ -39,8 +43,13 @@ TINY = {
 SHORT = {"train.steps": 20, "train.validate_every": 6, "train.checkpoint_every": 5, "train.log_every": 2}
 
 
+def pack(pairs, length, target_length=None):
+    lengths = RowLengths(length, target_length or length)
+    return packing.pack([EncodedPair(*pair) for pair in pairs], lengths, SpecialIds())
+
+
 def train(workdir, corpus, settings):
-    return loop.train(Workdir(workdir), Request(TINY | {"data.dir": str(corpus)} | settings))
+    return trainer.train(Workdir(workdir), Request(TINY | {"data.dir": str(corpus)} | settings))
 
 
 def train_flags(workdir, corpus, settings):
@@ -108,7 +117,7 @@ def metrics(workdir):
 
 def latest(workdir):
     """The state and progress of the latest checkpoint."""
-    run = loop.Run(Workdir(workdir))
+    run = trainer.Trainer(Workdir(workdir))
     return jax.device_get(run.state), run.progress
 
 

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from support import EOS, pack
 
 from hiertx import backend
 from hiertx.config import MeshConfig
-from hiertx.data.packing import pack
-from hiertx.data.special_ids import EOS
+from hiertx.data.tokenizer import SpecialIds
 from hiertx.model.kernels.attention import KeyValues, attend
 from hiertx.model.segments import segments
 from hiertx.model.sharding import make_mesh
@@ -60,8 +60,8 @@ def test_fused_attention_keeps_packed_sentences_apart(monkeypatch, mesh, kind):
     monkeypatch.setattr(backend, "attention_kernel", lambda: "xla")
     rng = np.random.default_rng(0)
     pairs = [([5] * a + [EOS], [5] * b + [EOS]) for a, b in rng.integers(1, 7, (40, 2))]
-    ids = pack(pairs, 16)[:8].reshape(2, 4, 2, 16)
-    source, target = segments(ids[:, :, 0]), segments(ids[:, :, 1])
+    ids = pack(pairs, 16).ids[:8].reshape(2, 4, 2, 16)
+    source, target = segments(ids[:, :, 0], SpecialIds()), segments(ids[:, :, 1], SpecialIds())
     mask = target.sees(source) if kind == "cross" else target.sees_own_past()
     weights, *heads = rng.standard_normal((4, 2, 4, 2, 16, 8), np.float32)
     weights *= (ids[:, :, 1] != 0)[:, :, None, :, None]

@@ -87,7 +87,7 @@ def test_the_code_that_counts_is_that_which_trains_and_scores(tmp_path):
 
 
 def test_released_score_files_report_but_are_not_reused_unasked(tmp_path):
-    shutil.copytree(ROOT / "docs" / "results" / "recipes" / "scores", tmp_path / "scores")
+    shutil.copytree(ROOT / "experiments" / "recipes" / "scores", tmp_path / "scores")
     command = ["study", "--config=recipes:confirm", f"--workdir={tmp_path}"]
     assert "did not record its code" in refusal(*command)
     assert "17.86" in succeeds(*command, "--keep_stale").stdout
@@ -103,7 +103,7 @@ def test_a_score_file_of_format_2_reports(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"mesh.fsdp": 5}, "does not fit"),
+        ({"mesh.fsdp": 5}, "does not divide"),
         ({"data.partners": "az-en:pl-en"}, "data.partners has"),
         ({"data.partners": "az-en:tr-en", "data.vocab_size": 100}, "leaves no room"),
         ({"data.max_length": 2}, "no training pairs left"),

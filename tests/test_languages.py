@@ -118,8 +118,6 @@ def test_a_cut_counts_the_branches_above_languages_that_are_left_out():
         ("encoder", "4,1", "each of the 3 layers"),
         ("encoder", "4,two,1", "a count of 1 or more"),
         ("encoder", "4,2,0", "a count of 1 or more"),
-        ("encoder", "1,2,4", "may not rise"),
-        ("decoder", "4,2,1", "may not fall"),
     ],
 )
 def test_block_counts_that_the_tree_cannot_give_are_refused(key, counts, message):

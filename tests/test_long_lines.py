@@ -7,7 +7,8 @@ from hiertx.data.text import clean
 from hiertx.data.vocabulary import learn_vocabulary
 from hiertx.inference import long_lines
 from hiertx.inference.long_lines import Part
-from hiertx.inference.translation import SearchOptions, Translation, Translator
+from hiertx.inference.model import Model, TrainingText
+from hiertx.inference.translation import SearchOptions, Translation, ranked_translations
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
 
@@ -88,12 +89,14 @@ def test_parts_are_joined_as_their_script_is_written(texts, as_sentences, as_wor
 
 
 def test_a_model_of_single_sentences_translates_a_whole_paragraph(vocabulary, monkeypatch):
-    def first_sentence_only(translator, sources, direction, options):
+    def first_sentence_only(model, direction, sources, options):
         texts = [vocabulary.decode(source) for source in sources]
         return [[Translation(PAIRS[each], -1.0) for each in PAIRS if text.startswith(each)] for text in texts]
 
-    monkeypatch.setattr(Translator, "_search", first_sentence_only)
-    translator = Translator(None, None, vocabulary, build_routes(ModelConfig(), ["en"], ["zh"]), row_length=32)
+    monkeypatch.setattr("hiertx.inference.translation._search", first_sentence_only)
+    # The paragraph fits a row, but is longer than any sentence in training.
+    trained_on = TrainingText({}, longest_row=256, longest_sources={"en": 32}, piece_counts={})
+    model = Model(None, None, build_routes(ModelConfig(), ["en"], ["zh"]), vocabulary, None, trained_on)
     lines = [" ".join([*PAIRS] * 2), "", "Is the price 1000 euros?"]
-    (found,) = translator.ranked({Direction("en", "zh"): lines}, SearchOptions(beam=1)).values()
+    (found,) = ranked_translations(model, {Direction("en", "zh"): lines}, SearchOptions(beam=1)).values()
     assert found == [[("".join([*PAIRS.values()] * 2), -8.0)], [("", 0.0)], [("价格是一千欧元，对吗？", -1.0)]]

@@ -4,17 +4,18 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from support import SHORT, assert_close, latest, lines_of, refusal, succeeds, train_flags
+from support import EOS, SHORT, assert_close, latest, lines_of, pack, refusal, succeeds, train_flags
 
 import hiertx
 from hiertx.config import Config
-from hiertx.data.packing import pack
+from hiertx.data.batcher import Batcher, shape_for_tokens
 from hiertx.data.recipes import Stream
-from hiertx.data.special_ids import EOS
+from hiertx.data.row_lengths import RowLengths
+from hiertx.data.tokenizer import SpecialIds
 from hiertx.model.sharding import make_mesh
-from hiertx.model.transformer import Transformer
-from hiertx.training.batches import BatchSource, batch_shape
-from hiertx.training.step import compile_step, initial_state, state_shapes
+from hiertx.model.sharing import Sharing
+from hiertx.training.feeding import Feeder, fitted
+from hiertx.training.step import Recipe, compile_step, initial_state
 
 # Six rows in a group, which most of these meshes have to pad.
 BASE = {
@@ -29,23 +30,25 @@ BASE |= {"model.dropout": 0.3, "train.batch_tokens": 4 * 6 * 16, "mesh.data": 1}
 
 def build(settings, blocks=(3, 1)):
     config = Config().updated(BASE | settings)
-    model = Transformer(config.model, 50, blocks, make_mesh(config.mesh, config.model))
-    shapes, shape = state_shapes(model, config), batch_shape(config, model.mesh, 16)
-    return config, model, shapes, shape, compile_step(model, config, shapes, shape.padded)
+    mesh = make_mesh(config.mesh, config.model)
+    recipe = Recipe.of(config, Sharing(("encoder_1", "decoder_1"), blocks), 50, SpecialIds(), mesh)
+    shape = fitted(shape_for_tokens(config.train, RowLengths(20, 12)), mesh, config.train.accumulation)
+    return config, recipe, compile_step(recipe, shape)
 
 
 def three_steps(settings):
-    config, model, shapes, shape, step = build(settings)
+    config, recipe, step = build(settings)
     rng = np.random.default_rng(0)
     packed = [
-        pack([[[*rng.integers(4, 50, n), EOS] for n in rng.integers(1, 9, 2)] for _ in range(40)], 16) for _ in range(3)
+        pack([[[*rng.integers(4, 50, n), EOS] for n in rng.integers(1, 9, 2)] for _ in range(40)], 20, 12)
+        for _ in range(3)
     ]
     streams = [Stream(code, code, 1 / 3, weight) for code, weight in zip("abc", (1, 0.5, 1), strict=True)]
-    source = BatchSource(config, model.mesh, streams, packed, np.array([[0, 0], [1, 0], [2, 0]], np.int32))
-    state, losses = initial_state(model, config, shapes), []
+    batcher = Batcher(config, streams, packed, np.array([[0, 0], [1, 0], [2, 0]], np.int32))
+    feeder, state, losses = Feeder(batcher, recipe.mesh, config.train.accumulation), initial_state(recipe, 0), []
     for number in (1, 2, 3):
-        state, outcome = step(state, source.batch(number), np.int32(number), np.float32(0.01))
-        losses.append(float(outcome.loss))
+        state, outcome = step(state, feeder.batch(number), np.int32(0), np.int32(number), np.float32(0.01))
+        losses.append(float(outcome.losses.translation))
     return losses, jax.device_get(state.parameters)
 
 
@@ -108,7 +111,7 @@ def test_saved_on_one_mesh_and_resumed_and_loaded_on_another(tmp_path, corpus, s
     shutil.rmtree(run / "checkpoints" / "20")
     succeeds("train", *train_flags(run, corpus, SHORT | {"mesh.fsdp": 2, "mesh.tensor": 2}))
     sharded = hiertx.load(run)
-    assert len(sharded._translator.parameters["embedding"]["table"].devices()) == 4
+    assert len(sharded.params["embedding"]["table"].devices()) == 4
     succeeds("train", f"--workdir={run}", "--config.mesh.fsdp=1", "--config.mesh.tensor=1")
     assert_close(latest(run)[0].parameters, latest(short_run)[0].parameters, 1e-4)
     lines, single = lines_of(corpus / "test.tr")[:5], hiertx.load(run)

@@ -17,7 +17,7 @@ from hiertx.store.workdir import Workdir
 
 
 def weights(workdir, step=None):
-    return jax.device_get(hiertx.load(workdir, step=step)._translator.parameters)
+    return jax.device_get(hiertx.load(workdir, step=step).params)
 
 
 def test_the_average_is_the_mean_of_the_last_checkpoints(tmp_path, short_run):
@@ -52,7 +52,7 @@ def test_a_pairs_score_is_the_one_that_the_search_gave_it(tree_run, corpus):
     # The search may spell a word in other pieces than the tokenizer does.
     assert blank == "" and np.isclose(scores, [each.score for each in best], atol=1e-3).sum() >= 6
     assert tokens.tolist() == [
-        len(ids) + 1 for ids in Workdir(tree_run).vocabulary().encode([each.text for each in best])
+        len(ids) + 1 for ids in Workdir(tree_run).tokenizer().encode([each.text for each in best])
     ]
     assert "stdin, line 2: 0 tabs" in refusal(*command, stdin=b"a\tb\nc\n")
 

@@ -11,9 +11,9 @@ import hiertx
 from hiertx.config import ModelConfig
 from hiertx.interop.cleaning_rules import model_that_cleans
 from hiertx.languages.codes import Direction
+from hiertx.languages.relatives import grafted
 from hiertx.languages.routing import build_routes
 from hiertx.store.workdir import Workdir
-from hiertx.training.freezing import joined
 
 SHAPE = {"model.width": 32, "model.encoder_layers": 2, "model.decoder_layers": 2, "train.freeze": True}
 
@@ -30,7 +30,7 @@ def added(shared_folder, corpus, tree_run):
 def test_a_new_language_shares_its_relatives_blocks_wherever_the_tree_joins_them():
     def table(old, new, sharing="tree"):
         parent = build_routes(ModelConfig(sharing=sharing), old, ["de"]).encoder
-        return joined(build_routes(ModelConfig(), old + new, ["de"]).encoder, parent).table
+        return grafted(build_routes(ModelConfig(), old + new, ["de"]).encoder, parent).table
 
     assert table(["pl", "tr"], ["az"]) == [[0, 1, 2], [0, 0, 0], [0, 0, 0]]
     assert table(["pl", "tr", "az"], ["cs"]) == [[0, 1, 2, 3], [0, 1, 1, 0], [0, 0, 0, 0]]
@@ -48,7 +48,7 @@ def test_old_directions_translate_exactly_as_before(tmp_path, added, tree_run, c
     assert again.n_best(russian, "ru", "en", 1, beam=1) == hiertx.load(added).n_best(russian, "ru", "en", 1, beam=1)
     succeeds("export", f"--workdir={tmp_path}", "--src=tr", "--tgt=de", f"--out={tmp_path / 'out'}")
     assert (tmp_path / "out" / "sentencepiece.model").read_bytes() == model_that_cleans(
-        Workdir(tree_run).vocabulary().model
+        Workdir(tree_run).tokenizer().model
     )
 
 
@@ -62,7 +62,7 @@ def test_only_new_blocks_and_rows_train(added, tree_run):
 
 
 def test_the_vocabulary_grows_for_the_new_script_and_both_sides_learn_it(added, tree_run, corpus):
-    model, vocabulary, before = hiertx.load(added), Workdir(added).vocabulary(), Workdir(tree_run).vocabulary()
+    model, vocabulary, before = hiertx.load(added), Workdir(added).tokenizer(), Workdir(tree_run).tokenizer()
     for direction in (Direction("ru", "en"), Direction("tr", "kk")):
         sources, references = (lines_of(corpus / f"test.{code}") for code in direction)
         cyrillic = sources if direction.source == "ru" else references

@@ -7,21 +7,18 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, lines_of
+from support import EOS, TINY, UNKNOWN, lines_of, pack
 
 from hiertx.config import Config, DataConfig, Request
-from hiertx.data import row_keys
+from hiertx.data import encoding, row_keys
 from hiertx.data.ancestry import Ancestry
-from hiertx.data.packing import pack
 from hiertx.data.sampling import Sampler, permuted, temperature_shares
 from hiertx.data.sources import Sources
-from hiertx.data.special_ids import EOS, UNKNOWN
 from hiertx.data.splits import read_text
-from hiertx.data.vocabulary import learn_vocabulary
+from hiertx.data.vocabulary import grown, learn_vocabulary
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.store.workdir import Workdir
-from hiertx.training import prepare
 from hiertx.training.setup import set_up
 
 
@@ -45,9 +42,12 @@ def test_a_tag_is_one_id_and_text_never_becomes_one(corpus, kind):
     (pieces,) = vocabulary.encode(["<2de> und 漢字 </s>"])
     assert not {vocabulary.tag("de"), EOS, UNKNOWN} & set(pieces)
     assert vocabulary.decode(pieces) == "<2de> und 漢字 </s>"
-    assert vocabulary.source_ids(pieces, "de") == [vocabulary.tag("de"), *pieces, EOS]
-    grown = vocabulary.grown(["deu", "az"], [], 0)
-    assert vocabulary.size <= grown.tag("az") == grown.size - 1 and grown.encode(["<2de> und 漢字 </s>"]) == [pieces]
+    assert vocabulary.encode_pair(" <2de>  und 漢字 </s>", "", src="tur", tgt="deu") == (
+        [vocabulary.tag("de"), *pieces, EOS],
+        [EOS],
+    )
+    larger = grown(vocabulary, ["deu", "az"], [], 0)
+    assert vocabulary.size <= larger.tag("az") == larger.size - 1 and larger.encode(["<2de> und 漢字 </s>"]) == [pieces]
 
 
 def test_an_alphabet_larger_than_the_vocabulary_falls_back_to_bytes():
@@ -62,25 +62,43 @@ def test_the_vocabulary_is_learned_from_temperature_sampled_text(tmp_path):
     for name, size in {"train.aa-bb": 3200, "train.cc-dd": 100, "dev.aa-bb": 1, "dev.cc-dd": 1}.items():
         (tmp_path / f"{name}.tsv").write_text("in {}\tin {}\n".format(*name[-5:].split("-")) * size)
     texts = read_text(Sources(DataConfig(str(tmp_path))), [Direction("aa", "bb"), Direction("cc", "dd")], Ancestry())
-    counts = Counter(prepare.vocabulary_sample(texts.directions, Config()))
+    counts = Counter(encoding.vocabulary_sample(texts.directions, Config()))
     assert counts["in aa"] / counts["in cc"] == pytest.approx(32 ** (1 / 5), abs=0.01)
 
 
-@given(st.lists(st.tuples(st.integers(1, 16), st.integers(1, 16)), max_size=60))
-def test_packing_keeps_every_pair_whole_and_aligned(lengths):
+@given(st.lists(st.tuples(st.integers(1, 16), st.integers(1, 16)), max_size=60), st.sampled_from([16, 28]))
+def test_packing_keeps_every_pair_whole_and_aligned(lengths, source_length):
     pairs = [([10 + index] * (a - 1) + [EOS], [10 + index] * (b - 1) + [EOS]) for index, (a, b) in enumerate(lengths)]
-    found = []
-    for row in pack(pairs, 16):
+    found, packed = [], pack(pairs, source_length, 16)
+    for row in zip(packed.source, packed.target, strict=True):
         sides = [np.split(side, np.flatnonzero(side == EOS) + 1) for side in row]
         assert not sides[0][-1].any() and not sides[1][-1].any()
         found += [(a.tolist(), b.tolist()) for a, b in zip(sides[0][:-1], sides[1][:-1], strict=True)]
-    assert sorted(found) == sorted(pairs)
+    assert sorted(found) == sorted(pairs) and packed.pairs() == found
+
+
+def fill(packed):
+    return [(side != 0).mean() for side in (packed.source, packed.target)]
+
+
+@pytest.mark.parametrize("direction", ["tr-de", "de-tr"])
+def test_the_side_with_more_tokens_gets_longer_rows_and_both_fill_up(tmp_path, corpus, direction):
+    def doubled(name, text):
+        return "".join(f"{line} {line}\n" for line in text.splitlines()) if name.endswith("tr") else text
+
+    keys = {"data.directions": direction, "data.max_length": 0}
+    folder = copy_corpus(corpus, tmp_path / "corpus", doubled)
+    (own,) = prepared(tmp_path / "own", folder, **keys).packed_rows().values()
+    (equal,) = (
+        prepared(tmp_path / "equal", folder, **keys | {"data.max_length": min(own.lengths)}).packed_rows().values()
+    )
+    assert min(fill(own)) > 0.9 and min(fill(equal)) < 0.65 and len(own.pairs()) >= len(equal.pairs())
 
 
 def test_packing_fills_both_sides_of_a_row():
     rng = np.random.default_rng(0)
     lengths = np.clip(rng.gamma(9, 2, (3000, 1)) + rng.normal(0, 3, (3000, 2)), 3, 64).astype(int)
-    assert (pack([([5] * a, [5] * b) for a, b in lengths], 64) != 0).mean(axis=(0, 2)).min() > 0.97
+    assert min(fill(pack([([5] * a, [5] * b) for a, b in lengths], 64))) > 0.97
 
 
 @given(st.integers(1, 3000), st.integers(0, 9))
@@ -129,23 +147,23 @@ def test_what_is_dropped_is_counted_with_its_reason(tmp_path, corpus):
     workdir = prepared(tmp_path / "run", changed, **{"data.max_length": 96})
     report = json.loads(workdir.corpus_file.read_text())["directions"]["tr-de"]
     assert (report["read"], report["pairs"], report["dropped"]) == (1502, 1500, {"over 96 tokens": 1, "empty side": 1})
-    rows = workdir.rows(Direction("tr", "de"), report["rows"], 96)
-    assert (rows[:, 0, 0] == workdir.vocabulary().tag("de")).all()
-    assert (rows == EOS).sum() == 2 * 1500 and (rows != 0).mean(axis=(0, 2)).max() > 0.9
+    rows = workdir.packed_rows()[Direction("tr", "de")]
+    assert (rows.source[:, 0] == workdir.tokenizer().tag("de")).all()
+    assert (rows.ids == EOS).sum() == 2 * 1500 and max(fill(rows)) > 0.9
 
 
 @pytest.mark.parametrize("has_dev", [True, False])
 def test_memory_stays_flat_as_the_corpus_grows(tmp_path, corpus, monkeypatch, has_dev):
-    monkeypatch.setattr(prepare, "WINDOW_PAIRS", 500)
-    monkeypatch.setattr(prepare, "_LENGTH_SAMPLE_PAIRS", 100)
+    monkeypatch.setattr(encoding, "WINDOW_PAIRS", 500)
+    monkeypatch.setattr(encoding, "_LENGTH_SAMPLE_PAIRS", 100)
     monkeypatch.setattr(row_keys, "_ROWS_AT_A_TIME", 500)
     peaks = []
     for copies in (1, 10):
 
-        def grown(name, text, copies=copies):
+        def repeated(name, text, copies=copies):
             return "".join(text.replace("\n", f" {copy}\n") for copy in range(copies if "train" in name else 1))
 
-        folder = copy_corpus(corpus, tmp_path / f"x{copies}", grown)
+        folder = copy_corpus(corpus, tmp_path / f"x{copies}", repeated)
         for path in () if has_dev else folder.glob("dev.*"):
             path.unlink()
         tracemalloc.start()

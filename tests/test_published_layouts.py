@@ -182,11 +182,11 @@ def test_weights_share_out_the_batches_between_corpora_and_directions(tmp_path, 
     }
     support.train(tmp_path / "run", main, settings)
     workdir = Workdir(tmp_path / "run")
-    reports = {Direction(*name.split("-")): report for name, report in workdir.corpus()["directions"].items()}
-    streams = streams_of(workdir.config(), reports, workdir.routes())
+    sizes = {direction: report.corpora for direction, report in workdir.corpus().directions.items()}
+    streams = streams_of(workdir.config(), sizes, workdir.routes())
     assert [stream.share for stream in streams] == pytest.approx([0.45, 0.25, 0.3])
-    small = workdir.rows(streams[1].data, reports[streams[1].data]["rows"], 48)[slice(*streams[1].rows)]
-    read = Counter("".join(workdir.vocabulary().decode(row) for row in small[:, 1]).replace(" ", ""))
+    small = workdir.packed_rows()[streams[1].data][slice(*streams[1].rows)]
+    read = Counter("".join(workdir.tokenizer().decode(row) for row in small.target).replace(" ", ""))
     assert read == Counter("".join(" ".join(lines_of(corpus / "train.en")[900:1000]).split()))
 
     write(tmp_path / "main", {"small.zip": zipped(part("Small", 0, 100))})
@@ -220,7 +220,7 @@ def test_inspect_counts_what_is_planted_and_finds_a_lost_line(tmp_path, corpus):
 
     support.train(tmp_path / "run", tmp_path, {"train.steps": 0, "data.max_length": Config().data.max_length})
     words = sum(len(line.split()) for line in lines_of(tmp_path / "train.en"))
-    pieces = Workdir(tmp_path / "run").corpus()["directions"]["tr-en"]["target_tokens"] - 1507
+    pieces = Workdir(tmp_path / "run").corpus().directions["tr", "en"].target_tokens - 1507
     assert turkish["target"]["pieces_per_word"] == pytest.approx(pieces / words)
     assert "3 of 33" in succeeds("inspect", *flags).stdout
 

@@ -7,21 +7,18 @@ import jax
 import numpy as np
 import pytest
 import support
-from support import assert_close, assert_identical, latest, refusal, train_flags
+from support import EOS, assert_close, assert_identical, latest, pack, refusal, train_flags
 
 import hiertx
-from hiertx.config import Config, MeshConfig, ModelConfig, TrainConfig
+from hiertx.config import Config, ModelConfig
 from hiertx.data import simultaneous
-from hiertx.data.packing import pack
+from hiertx.data.batcher import Batcher
 from hiertx.data.recipes import build_streams, find_partners
-from hiertx.data.special_ids import EOS
 from hiertx.errors import UserError
 from hiertx.languages.codes import parse_directions
 from hiertx.languages.routing import build_routes
-from hiertx.model.sharding import make_mesh
-from hiertx.model.transformer import Transformer
-from hiertx.training.batches import BatchSource
-from hiertx.training.optimizer import apply_gradients, initial_moments
+from hiertx.model.sharing import Sharing
+from hiertx.training.optimizer import Optimizer, apply_gradients
 
 HIGH, LOW = parse_directions("tr-de,az-de")
 SIZES = {HIGH: 200, LOW: 40}
@@ -77,11 +74,11 @@ def steps_of(settings, steps, longest=6):
     units = SIZES if config.train.sentences_per_direction else {each: len(rows) for each, rows in packed.items()}
     streams = build_streams(config, SIZES, units, routes)
     paths = np.array([routes.path(each.route) for each in streams], np.int32)
-    source = BatchSource(config, make_mesh(MeshConfig(data=2)), streams, [packed[s.data] for s in streams], paths)
+    batcher = Batcher(config, streams, [packed[s.data] for s in streams], paths)
     found = []
     for step in range(1, steps + 1):
         found.append([])
-        for sources, targets, path, weight in zip(*jax.device_get(source.batch(step)), strict=True):
+        for sources, targets, path, weight in zip(*batcher.batch(step), strict=True):
             route = next(each for each in SIZES if routes.path(each) == path.tolist())
             for row, target in zip(sources, targets, strict=True):
                 starts = np.flatnonzero(np.isin(row, list(TAG.values())))
@@ -114,9 +111,10 @@ def test_without_oversampling_the_same_total_is_dealt_by_size():
 def test_a_step_that_outgrows_the_shape_loses_no_sentence(monkeypatch):
     monkeypatch.setattr(simultaneous, "_SIZING_STEPS", 1)
     sampler = simultaneous.SentenceSampler([numbered(HIGH, 8)], [1.0], 5, seed=0)
-    batches = [sampler.draw(step)[1] for step in range(1, 81)]
-    assert 1 < len({ids.shape for ids in batches}) < 4
-    assert all((ids[1] == EOS).sum() == 5 for ids in batches)
+    rows = [sampler.rows_at(step) for step in range(1, 81)]
+    assert 1 < len(set(rows)) < 4
+    for step, count in enumerate(rows, start=1):
+        assert sum(len(group.pairs()) for group in sampler.draw(step, range(count))[1]) == 5
 
 
 def test_a_rare_long_step_does_not_pad_all_the_others():
@@ -149,18 +147,20 @@ def test_the_recipes_hold_for_batches_of_tokens_too(settings, expected):
     assert {key: count / counts.total() for key, count in counts.items()} == pytest.approx(expected, abs=0.02)
 
 
-def test_a_block_is_pulled_toward_the_siblings_in_its_step_only():
-    """Blocks 0, 1 and 3 are siblings, and 3 is on no path. Block 2 has another parent."""
-    model = Transformer(ModelConfig(encoder_layers=3, decoder_layers=1), 50, (4, 2, 1, 1))
-    parameters = {"encoder_1": {"bias": np.array([[0.0], [8.0], [100.0], [50.0]], np.float32)}}
-    gradients = {"encoder_1": {"bias": np.zeros((4, 1), np.float32)}}
-    routes = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [2, 1, 0, 0], [0, 0, 0, 0]], np.int32)
-    config = TrainConfig(pull=25.0)
-    moments = initial_moments(config, parameters)
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (1, 2, 0)])
+def test_a_block_is_pulled_toward_the_siblings_in_its_step_only(order):
+    """Blocks 0, 1 and 3 are siblings, and 3 is on no path. Block 2 has another parent. The layers come in any order."""
+    counts, columns = tuple((4, 2, 1)[each] for each in order), [*order, 3]
+    sharing, layer = Sharing(("encoder_1", "encoder_2", "encoder_3", "decoder_1"), (*counts, 1)), order.index(0) + 1
+    parameters = {f"encoder_{layer}": {"bias": np.array([[0.0], [8.0], [100.0], [50.0]], np.float32)}}
+    gradients = {f"encoder_{layer}": {"bias": np.zeros((4, 1), np.float32)}}
+    routes = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [2, 1, 0, 0], [0, 0, 0, 0]], np.int32)[:, columns]
+    optimizer = Optimizer(pull=25.0)
+    moments = optimizer.initial_moments(sharing, parameters)
     pulled, _ = jax.jit(apply_gradients, static_argnums=(0, 1))(
-        model, config, parameters, moments, gradients, routes, 0.01, True
+        optimizer, sharing, parameters, moments, gradients, routes, 0.01, True
     )
-    np.testing.assert_allclose(pulled["encoder_1"]["bias"][:, 0], [1, 7, 100, 50], rtol=1e-6)
+    np.testing.assert_allclose(pulled[f"encoder_{layer}"]["bias"][:, 0], [1, 7, 100, 50], rtol=1e-6)
 
 
 def test_a_tree_that_shares_first_is_one_model_until_it_branches_and_resumes_exactly(tmp_path, corpus):

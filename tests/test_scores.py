@@ -15,10 +15,9 @@ from support import ROOT, lines_of, refusal, succeeds, write
 from hiertx.data.evaluation_set import EvaluationSet
 from hiertx.inference.metrics import tokenizer_for
 from hiertx.inference.sets import find_sets
-from hiertx.inference.translation import Translator
 from hiertx.languages.codes import Direction
+from hiertx.store.progress import Progress
 from hiertx.store.workdir import Workdir
-from hiertx.training.schedule import Progress
 
 GERMAN = ["der Junge geht heute zu dem großen Haus", "das Mädchen liest ein Buch über die Schule"]
 BENGALI = ["ছেলেটি আজ ব\u09dc বা\u09dcিতে যা\u09df এবং খেলে", "মে\u09dfেটি স্কুলে একটি বই প\u09dcে প্রতিদিন"]
@@ -32,10 +31,10 @@ def answers(monkeypatch):
     """Stands in for a model that has learned its answers by heart: source -> clean output."""
     known = {"": ""}
 
-    def best(self, inputs, options):
+    def best(model, inputs, options):
         return {direction: [known[line] for line in lines] for direction, lines in inputs.items()}
 
-    monkeypatch.setattr(Translator, "best", best)
+    monkeypatch.setattr("hiertx.inference.evaluation.best_translations", best)
     return known
 
 
@@ -106,7 +105,7 @@ def test_a_workdir_keeps_its_sets_as_written_and_format_1_reads_them_again(tmp_p
     support.train(tmp_path / "run", corpus, {"data.directions": "tr-en", "train.steps": 0})
 
     def saved():
-        return find_sets(Workdir(tmp_path / "run"), "test", [Direction("tr", "en")], None, True)[Direction("tr", "en")]
+        return find_sets(Workdir(tmp_path / "run"), "test", [Direction("tr", "en")], True)[Direction("tr", "en")]
 
     assert saved() == EvaluationSet(files["test.tr"], [files["test.en"]])
     (tmp_path / "run" / "prepared" / "test.tr-en.json").unlink()
@@ -178,6 +177,7 @@ def test_fine_tuning_on_short_text_keeps_the_longer_limit(tmp_path, corpus):
     keys = {"data.directions": "tr-en", "train.steps": 0}
     support.train(tmp_path / "long", write(tmp_path / "data", long), keys | {"data.max_length": 128})
     support.train(tmp_path / "short", corpus, keys | {"train.init_from": str(tmp_path / "long")})
-    assert (Workdir(tmp_path / "short").corpus()["row_length"], Workdir(tmp_path / "short").longest_row()) == (48, 128)
+    read = Workdir(tmp_path / "short").corpus()
+    assert (read.row_lengths.source, read.longest_row) == (48, 128)
     command = ["translate", f"--workdir={tmp_path / 'short'}", "--src=tr", "--tgt=en", "--beam=1"]
     assert "in parts" not in succeeds(*command, stdin=b"ab cd " * 40).stderr

@@ -4,18 +4,20 @@ import jax
 import numpy as np
 import pytest
 import reference_model
+from support import EOS
 
 from hiertx.config import MeshConfig, ModelConfig
-from hiertx.data.special_ids import EOS
+from hiertx.data.vocabulary import learn_vocabulary
 from hiertx.inference import scheduling
 from hiertx.inference.batching import batches
-from hiertx.inference.beam_search import Arrivals, _top_k, continue_search, empty_search
-from hiertx.model.blocks import parameter_shapes
+from hiertx.inference.beam_search import Arrivals, continue_search, empty_search
+from hiertx.inference.pathway import Pathway
 from hiertx.model.sharding import make_mesh
-from hiertx.model.transformer import Transformer
+from hiertx.model.sharing import Sharing
+from hiertx.model.transformer import Transformer, param_shapes
 
 CONFIG = ModelConfig(width=16, ffn_width=24, heads=2, encoder_layers=1, decoder_layers=2)
-MODEL = Transformer(CONFIG, 64, (1, 1, 1))
+MODEL = Transformer(CONFIG, 64, Sharing.of(CONFIG), tuned=True)
 SOURCES = np.array([[4, 9, 8, 7, EOS], [4, 20, EOS, 0, 0]])
 uncached = jax.jit(jax.vmap(reference_model.log_probabilities, (None, None, None, None, 0)), static_argnums=(1, 2))
 
@@ -30,7 +32,7 @@ def search(parameters, words, beams, limits, alpha):
 
 @pytest.mark.parametrize("alpha", [0.0, 1.0, 3.0])
 def test_a_wide_beam_is_exhaustive_search(alpha):
-    parameters = reference_model.random_like(parameter_shapes(MODEL), seed=3, scale=0.5)
+    parameters = reference_model.random_like(param_shapes(MODEL), seed=3, scale=0.5)
     words, limits = [10, 11, 12], [4, 3]
     found = search(parameters, words, 40, limits, alpha)
     for row, limit in enumerate(limits):
@@ -49,7 +51,7 @@ def test_a_wide_beam_is_exhaustive_search(alpha):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_cached_greedy_search_matches_uncached(seed):
-    parameters = reference_model.random_like(parameter_shapes(MODEL), seed, scale=0.5)
+    parameters = reference_model.random_like(param_shapes(MODEL), seed, scale=0.5)
     words = list(range(5, 12))
     found = search(parameters, words, 1, [9, 9], 1.0)
     for row, source in enumerate(SOURCES):
@@ -65,13 +67,15 @@ def test_cached_greedy_search_matches_uncached(seed):
 
 
 def test_reused_rows_and_a_short_first_try_change_nothing(monkeypatch):
-    model = Transformer(CONFIG, 640, (1, 1, 1), make_mesh(MeshConfig(data=1)))
-    parameters = reference_model.random_like(parameter_shapes(model), seed=1, scale=0.5)
+    model = MODEL.clone(vocab_size=640, mesh=make_mesh(MeshConfig(data=1)))
+    tokenizer = learn_vocabulary(["ab"], [], 300, "bpe")
+    monkeypatch.setattr(tokenizer, "is_piece", lambda ids: ids > EOS)
+    parameters = reference_model.random_like(param_shapes(model), seed=1, scale=0.5)
     rng = np.random.default_rng(0)
     sources = [[*rng.integers(4, 640, size).tolist(), EOS] for size in rng.integers(1, 15, 30)]
 
     def search(batches):
-        scheduler = scheduling.Scheduler(model, parameters, np.arange(640) > EOS, 3, 1.0, 8)
+        scheduler = scheduling.Scheduler(Pathway(model, parameters, tokenizer, model.mesh), 3, 1.0, 8)
         found = [ranked[0] for batch in batches for ranked in scheduler.search(batch)]
         return [tokens[: tokens.index(EOS)] for tokens, _ in found], [score for _, score in found]
 
@@ -79,12 +83,6 @@ def test_reused_rows_and_a_short_first_try_change_nothing(monkeypatch):
     assert min(map(len, outputs)) < 24 < max(map(len, outputs))
     monkeypatch.setattr(scheduling, "_FIRST_TRY_EXTRA_STEPS", 40)
     assert search([[source] for source in sources]) == (outputs, pytest.approx(scores, abs=1e-4))
-
-
-def test_the_blocked_top_k_is_the_plain_one():
-    totals = np.random.default_rng(0).standard_normal((5, 3, 640), np.float32)
-    totals[0, 1, :8] += 10  # all the best in one block
-    np.testing.assert_array_equal(_top_k(totals, 6), jax.lax.top_k(totals.reshape(5, -1), 6))
 
 
 def test_mixed_lengths_fall_into_a_few_shapes():

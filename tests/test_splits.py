@@ -6,7 +6,6 @@ import random
 import shutil
 from collections import Counter
 
-import numpy as np
 import pytest
 import support
 from hypothesis import given, settings
@@ -18,14 +17,13 @@ from hiertx.data.ancestry import Ancestry
 from hiertx.data.holdout import holdout_plan
 from hiertx.data.keys import collecting, keys_of, sentence_key
 from hiertx.data.sources import Sources
-from hiertx.data.special_ids import EOS
 from hiertx.data.splits import read_text
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction, parse_directions
 from hiertx.store.workdir import Workdir
 from hiertx.studies.plan import make_plan
 from hiertx.studies.text import StudyText
-from hiertx.training.setup import directions_of, set_up
+from hiertx.training.setup import set_up
 
 LANGUAGES = ("tr", "az", "de", "en")
 
@@ -54,11 +52,13 @@ def prepared(folder, corpus, keys):
     return Workdir(folder)
 
 
+def directions_of(workdir):
+    return list(workdir.corpus().directions)
+
+
 def packed_pairs(workdir, direction):
-    corpus, vocabulary = workdir.corpus(), workdir.vocabulary()
-    rows = workdir.rows(direction, corpus["directions"][str(direction)]["rows"], corpus["row_length"])
-    sides = (np.split(ids, np.flatnonzero(ids == EOS) + 1)[:-1] for ids in (rows[:, 0].ravel(), rows[:, 1].ravel()))
-    return list(zip(*(map(vocabulary.decode, side) for side in sides), strict=True))
+    tokenizer = workdir.tokenizer()
+    return [tuple(map(tokenizer.decode, pair)) for pair in workdir.packed_rows()[direction].pairs()]
 
 
 def trained_in(*workdirs):
@@ -271,5 +271,5 @@ def test_no_mix_of_layouts_directions_and_parents_leaks(tmp_path_factory, seed):
         assert held_in(family[-1]) and not held_in(*family) & trained_in(*family)
         sets = [(family[-1].pairs("dev", each), family[-1].pairs("test", each)) for each in directions_of(family[-1])]
         assert not sentences(pair for dev, _ in sets for pair in dev) & sentences(p for _, test in sets for p in test)
-    reports = family[0].corpus()["directions"].values()
-    assert all(report["pairs"] > 0.5 * report["read"] for report in reports)
+    reports = family[0].corpus().directions.values()
+    assert all(report.pairs > 0.5 * report.read for report in reports)

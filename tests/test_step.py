@@ -8,30 +8,31 @@ import numpy as np
 import optax
 import pytest
 import reference_model
-from support import assert_close, assert_identical
+from support import EOS, assert_close, assert_identical, pack
 
 from hiertx import backend
-from hiertx.config import Config, ModelConfig, TrainConfig
-from hiertx.data.packing import pack
-from hiertx.data.special_ids import EOS
-from hiertx.model.blocks import gather, parameter_shapes
+from hiertx.config import ModelConfig, TrainConfig
+from hiertx.data.batcher import Batch
 from hiertx.model.dropout import Dropout
 from hiertx.model.loss import summed_loss
-from hiertx.model.transformer import Transformer
+from hiertx.model.sharing import Frozen, Sharing
+from hiertx.model.transformer import Transformer, param_shapes
+from hiertx.store.progress import Progress
 from hiertx.training import schedule
-from hiertx.training.optimizer import apply_gradients, initial_moments
-from hiertx.training.step import Batch, State, train_step
+from hiertx.training.optimizer import Optimizer, apply_gradients
+from hiertx.training.step import Recipe, State, train_step
 
 CONFIG = ModelConfig(width=16, ffn_width=24, heads=2, encoder_layers=2, decoder_layers=2, dropout=0.0)
-MODEL = Transformer(CONFIG, 50, (4, 1, 1, 2))
+SHARING = Sharing(Sharing.of(CONFIG).layers, (4, 1, 1, 2))
+MODEL = Transformer(CONFIG, 50, SHARING, tuned=True)
 # Two groups meet in each layer, and the first layer's blocks 1 and 3 are on no path.
 ROUTES = np.array([[0, 0, 0, 1], [2, 0, 0, 1], [0, 0, 0, 0]], np.int32)
-STEP = jax.jit(functools.partial(train_step, MODEL, Config(model=CONFIG)))
+STEP = jax.jit(lambda state, batch, step, rate: train_step(Recipe(MODEL), state, batch, 0, step, rate))
 
 
 @pytest.fixture(scope="module")
 def parameters():
-    return reference_model.random_like(parameter_shapes(MODEL), seed=0)
+    return reference_model.random_like(param_shapes(MODEL), seed=0)
 
 
 @pytest.fixture(scope="module")
@@ -44,34 +45,48 @@ def groups():
 @pytest.fixture(scope="module")
 def batch(groups):
     """Each group has a row of two sentences, a row of one, and a row of nothing but padding."""
-    packed = np.stack([np.pad(pack(pairs, 11), ((0, 1), (0, 0), (0, 0))) for pairs in groups])
-    assert packed.shape == (3, 3, 2, 11)
-    return Batch(packed[:, :, 0], packed[:, :, 1], ROUTES, np.ones(3, np.float32))
+    ids = np.stack([np.pad(pack(pairs, 11, 12).ids, ((0, 1), (0, 0))) for pairs in groups])
+    assert ids.shape == (3, 3, 23)
+    return Batch(ids[..., :11], ids[..., 11:], ROUTES, np.ones(3, np.float32))
 
 
 @pytest.fixture(scope="module")
 def state(parameters):
-    return State(parameters, jax.jit(functools.partial(initial_moments, TrainConfig()))(parameters))
+    return State(parameters, jax.jit(functools.partial(Optimizer().initial_moments, SHARING))(parameters))
 
 
 def routed_loss(model, parameters, batch):
-    return summed_loss(model, gather(model, parameters, batch.routes), batch.source, batch.target, 0.1)
+    output = model.apply({"params": parameters}, batch.source, batch.target, batch.routes)
+    return summed_loss(model, parameters, output, batch.target, 0.1, batch.weights)
 
 
-@pytest.mark.parametrize("on_cpu", [True, False])
-def test_loss_and_gradients_match_the_plain_reference(parameters, groups, batch, on_cpu, monkeypatch):
-    monkeypatch.setattr(backend, "is_cpu", lambda: on_cpu)
+LOSS_AND_GRADIENTS = jax.jit(jax.value_and_grad(routed_loss, argnums=1), static_argnums=0)
+
+
+@pytest.fixture(scope="module")
+def expected(parameters, groups):
     plain = jax.jit(jax.value_and_grad(reference_model.sentence_loss), static_argnums=1)
     each = [
         plain(parameters, CONFIG, path, np.array(source), np.array(target), 0.1)
         for path, pairs in zip(ROUTES, groups, strict=True)
         for source, target in pairs
     ]
-    expected = jax.tree.map(lambda *parts: np.sum(parts, axis=0), *each)
-    assert_close(jax.jit(jax.value_and_grad(functools.partial(routed_loss, MODEL)))(parameters, batch), expected, 1e-4)
+    return jax.tree.map(lambda *parts: np.sum(parts, axis=0), *each)
+
+
+def test_the_untuned_model_matches_the_plain_reference(parameters, batch, expected):
+    assert_close(LOSS_AND_GRADIENTS(MODEL.clone(tuned=False), parameters, batch), expected, 1e-4)
+
+
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_loss_and_gradients_match_the_plain_reference(parameters, batch, expected, on_cpu, monkeypatch):
+    monkeypatch.setattr(backend, "is_cpu", lambda: on_cpu)
+    # Only what a CPU really runs may come from the cache that the other tests share.
+    differentiate = LOSS_AND_GRADIENTS if on_cpu else jax.jit(jax.value_and_grad(routed_loss, 1), static_argnums=0)
+    assert_close(differentiate(MODEL, parameters, batch), expected, 1e-4)
 
     rounded = MODEL.clone(config=ModelConfig(**vars(CONFIG) | {"dtype": "bfloat16"}))
-    loss, gradients = jax.jit(jax.value_and_grad(functools.partial(routed_loss, rounded)))(parameters, batch)
+    loss, gradients = differentiate(rounded, parameters, batch)
     found, exact = (
         np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)]) for tree in (gradients, expected[1])
     )
@@ -80,21 +95,17 @@ def test_loss_and_gradients_match_the_plain_reference(parameters, groups, batch,
 
 
 def test_weights_scale_each_groups_loss_and_gradient_but_not_the_token_count(state, batch):
-    def loss_and_gradients(weights):
-        def loss(parameters):
-            blocks = gather(MODEL, parameters, batch.routes)
-            return summed_loss(MODEL, blocks, batch.source, batch.target, 0.1, group_weights=weights)
+    def weighted(weights):
+        return jax.device_get(LOSS_AND_GRADIENTS(MODEL, state.parameters, batch._replace(weights=weights)))
 
-        return jax.value_and_grad(loss)(state.parameters)
-
-    weights, weighted = np.array([1, 0.2, 0.5], np.float32), jax.jit(loss_and_gradients)
+    weights = np.array([1, 0.2, 0.5], np.float32)
     expected = jax.tree.map(
         lambda *each: np.tensordot(weights, np.stack(each), 1), *map(weighted, np.eye(3, dtype="f"))
     )
     assert_close(weighted(weights), expected, 1e-4)
     assert_close(weighted(np.eye(3, dtype="f")[0])[1]["encoder_1"]["feed_forward"]["expand"]["kernel"][2], 0, 0)
     _, outcome = STEP(state, batch._replace(weights=weights), 1, 0.01)
-    assert outcome.tokens == 45 and outcome.loss == pytest.approx(expected[0] / 45, rel=1e-5)
+    assert outcome.tokens == 45 and outcome.losses.translation == pytest.approx(expected[0] / 45, rel=1e-5)
 
 
 def test_blocks_off_the_paths_keep_weights_moments_and_counts(state, batch):
@@ -113,7 +124,7 @@ def test_blocks_off_the_paths_keep_weights_moments_and_counts(state, batch):
 
 def test_a_batch_of_padding_has_a_finite_loss(state, batch):
     _, outcome = STEP(state, batch._replace(source=batch.source * 0, target=batch.target * 0), 1, 0.01)
-    assert outcome.finite and outcome.loss == 0
+    assert outcome.finite and outcome.losses.translation == 0
 
 
 def test_a_non_finite_step_changes_nothing(state, batch):
@@ -124,25 +135,52 @@ def test_a_non_finite_step_changes_nothing(state, batch):
     assert_identical(after, poisoned)
 
 
-def test_each_block_is_updated_as_by_an_optimizer_of_its_own():
-    rng = np.random.default_rng(0)
+MATRICES = {"kernel": True, "bias": False}
+OPTAX = {
+    Optimizer(scale_by_parameter=True): lambda rate: optax.adafactor(rate, momentum=0.9),
+    Optimizer("adamw", weight_decay=0.1): lambda rate: optax.adamw(rate, 0.9, 0.98, weight_decay=0.1, mask=MATRICES),
+    Optimizer("muon"): lambda rate: optax.contrib.muon(rate, beta=0.9, adam_b2=0.98, consistent_rms=0.2),
+    Optimizer(custom=optax.sgd): optax.sgd,
+}
+
+
+@pytest.mark.parametrize("optimizer", OPTAX, ids=["adafactor", "adamw", "muon", "custom"])
+def test_each_block_is_updated_as_by_an_optimizer_of_its_own(optimizer):
+    rng, plain = np.random.default_rng(0), OPTAX[optimizer]
     stack = {"kernel": rng.standard_normal((4, 128, 130), np.float32), "bias": rng.standard_normal((4, 5), np.float32)}
-    config = TrainConfig(scale_by_parameter=True)
     parameters = {"encoder_1": stack}
-    moments = initial_moments(config, parameters)
+    moments = jax.jit(optimizer.initial_moments, static_argnums=0)(SHARING, parameters)
     blocks = [jax.tree.map(lambda weights, index=index: weights[index], stack) for index in range(4)]
-    states = [optax.adafactor(1.0, momentum=0.9).init(block) for block in blocks]
-    update = jax.jit(functools.partial(apply_gradients, MODEL, config))
+    states = [jax.jit(plain(1.0).init)(blocks[0])] * 4
+    update = jax.jit(functools.partial(apply_gradients, optimizer, SHARING))
+    plain_update = jax.jit(lambda rate, *arguments: plain(rate).update(*arguments))
     for rate, route in ((0.1, [0, 2, 0]), (0.05, [3, 0, 1]), (0.2, [2, 2, 2])):
         gradients = jax.tree.map(lambda weights: rng.standard_normal((3, *weights.shape[1:]), np.float32), stack)
-        parameters, moments = update(
-            parameters, moments, {"encoder_1": gradients}, np.tile(route, (4, 1)).T, rate, True
-        )
+        routes = np.tile(route, (4, 1)).T
+        parameters, moments = update(parameters, moments, {"encoder_1": gradients}, routes, rate, True)
         for index in set(route):
             summed = {name: each[np.equal(route, index)].sum(0) for name, each in gradients.items()}
-            change, states[index] = optax.adafactor(rate, momentum=0.9).update(summed, states[index], blocks[index])
-            blocks[index] = optax.apply_updates(blocks[index], change)
+            change, states[index] = plain_update(rate, summed, states[index], blocks[index])
+            blocks[index] = jax.tree.map(np.add, blocks[index], change)
     assert_close(parameters["encoder_1"], jax.tree.map(lambda *each: np.stack(each), *blocks), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["adafactor", "adamw"])
+def test_weight_decay_shrinks_matrices_but_spares_frozen_blocks_and_rows(name):
+    sharing = Sharing(("encoder_1",), (3,), frozen=Frozen(blocks=(2,), rows=4))
+    ones = {"encoder_1": {"kernel": np.ones((3, 2, 2), "f"), "bias": np.ones((3, 2), "f")}}
+    ones["embedding"] = {"table": np.ones((1, 6, 2), "f")}
+    optimizer, zeros = Optimizer(name, weight_decay=0.5), jax.tree.map(np.zeros_like, ones)
+
+    def step(params):
+        moments = optimizer.initial_moments(sharing, params)
+        return apply_gradients(optimizer, sharing, params, moments, zeros, jnp.arange(3)[:, None], 0.2, True)[0]
+
+    after = jax.device_get(jax.jit(step)(ones))
+    assert (
+        after["encoder_1"]["kernel"][:, 0, 0] == pytest.approx([1, 1, 0.9]) and (after["encoder_1"]["bias"] == 1).all()
+    )
+    assert after["embedding"]["table"][0, :, 0] == pytest.approx([1, 1, 1, 1, 0.9, 0.9])
 
 
 def test_dropout_has_its_rate_and_independent_masks():
@@ -156,17 +194,17 @@ def test_the_schedule_is_lingvos_when_nothing_shortens_it():
     config = TrainConfig(steps=10**6, learning_rate=3 * (1024 * 40_000) ** -0.5, warmup_steps=40_000, cooldown=0)
     for step in (1, 20_000, 40_000, 160_000, 10**6):
         expected = 3 * 1024**-0.5 * min(step * 40_000**-1.5, step**-0.5)
-        assert schedule.learning_rate(config, schedule.Progress(), step) == pytest.approx(expected)
+        assert schedule.learning_rate(config, Progress(), step) == pytest.approx(expected)
 
 
 def test_a_short_run_shrinks_its_warm_up_and_cools_down():
-    rates = [schedule.learning_rate(TrainConfig(steps=100), schedule.Progress(), step) for step in range(1, 101)]
+    rates = [schedule.learning_rate(TrainConfig(steps=100), Progress(), step) for step in range(1, 101)]
     assert rates[9] == 0.0015 and rates[19] == rates[69] == 0.003 and 0 < rates[-1] < 0.0001
 
 
 @pytest.mark.parametrize(("cooldown", "end"), [(0.25, 500), (0.0, 400)])
 def test_a_stall_starts_the_cool_down_and_ends_the_run(cooldown, end):
-    config, progress = TrainConfig(steps=10_000, cooldown=cooldown), schedule.Progress()
+    config, progress = TrainConfig(steps=10_000, cooldown=cooldown), Progress()
     for step, bleu in ((100, 5), (200, 9), (300, 8), (400, 8.5)):
         assert schedule.last_step(config, progress) == 10_000
         progress.step = step

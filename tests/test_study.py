@@ -2,6 +2,7 @@ import csv
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import sacrebleu
@@ -22,7 +23,7 @@ from hiertx.reports.study_figures import all_figures
 from hiertx.store.workdir import Workdir
 from hiertx.studies.comparison import cells_of, difference_rows, system_rows
 from hiertx.studies.plan import make_plan, shard
-from hiertx.training import loop
+from hiertx.training.trainer import Trainer
 
 ODD_NAME = "=tree | <b>50%_a</b>"
 SYSTEMS = [{"name": "bilingual", "bilingual": "az-en"}, {"name": ODD_NAME}]
@@ -234,24 +235,24 @@ def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, 
     corpus = tmp_path_factory.mktemp("short_dev")
     write_corpus(epath.Path(corpus), {"train": 500, "dev": 40}, ("en", "tr", "az", "pl"))
     started = {}
-    start = loop.Run._start
+    start = Trainer._started
 
-    def remember_start(run):
-        state, progress = start(run)
-        translator = loop.translator_of(run.workdir, run.mesh, state.parameters)
-        paths = [translator.along(each)[1] for each in loop.directions_of(run.workdir)]
-        started[Path(run.workdir.root)] = loop.jax.device_get(paths)
+    def remember_start(trainer):
+        state, progress = start(trainer)
+        model = trainer.model.with_params(state.parameters)
+        paths = [model.pathway(each).params for each in trainer.workdir.corpus().directions]
+        started[Path(trainer.workdir)] = jax.device_get(paths)
         return state, progress
 
-    monkeypatch.setattr(loop.Run, "_start", remember_start)
+    monkeypatch.setattr(Trainer, "_started", remember_start)
     settings = {"data.directions": "tr-en,az-en,pl-en,en-tr,en-az,en-pl", "train.steps": 20, "model.encoder_layers": 2}
     flags = train_flags(tmp_path, corpus, settings)
     printed = succeeds("loop", *flags).stdout
     assert printed.startswith("Found: ") and "derived tree" in printed and "report.html" in printed
 
-    shared = hiertx.load(tmp_path / "shared")._translator
+    shared = hiertx.load(tmp_path / "shared")
     for path in started[tmp_path] + started[tmp_path / "full"]:
-        assert_identical(path, loop.jax.device_get(shared.parameters))
+        assert_identical(path, jax.device_get(shared.params))
     routes = Workdir(tmp_path).routes()
     for side, name in ((routes.encoder, "tree"), (routes.decoder, "target_tree")):
         derived = newick.parse((tmp_path / "shared" / "analysis" / f"{name}.nwk").read_text())
@@ -263,7 +264,7 @@ def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, 
     result = hiertx.loop(Request(TINY | settings | {"data.dir": str(corpus)}), tmp_path, beam=1)
     assert printed.startswith(result.summary) and result.analysis_report.exists()
     assert (result.tree, result.target_tree) == (routes.encoder.tree, routes.decoder.tree)
-    assert result.model.workdir == tmp_path and set(result.systems.system) == set(costs)
+    assert Path(result.model.workdir) == tmp_path and set(result.systems.system) == set(costs)
 
 
 def test_a_loop_with_nothing_to_compare_is_refused_before_training(tmp_path, corpus):

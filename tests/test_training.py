@@ -10,7 +10,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import hiertx
 from hiertx.errors import Stopped
-from hiertx.training import loop, schedule
+from hiertx.training import schedule, trainer
 
 
 def test_the_general_model_compiles_its_step_once_and_learns(tree_run):
@@ -54,7 +54,7 @@ def test_a_run_interrupted_at_step_7_ends_bit_identical(tmp_path, corpus, short_
 
 def test_a_stall_is_saved_and_the_best_checkpoint_is_the_one_loaded(tmp_path, corpus, monkeypatch):
     scores = iter([1, 5, 4, 3, 2, 1])
-    monkeypatch.setattr(loop, "validate", lambda *_: {"bleu": next(scores), "loss": 1.0, "directions": {}})
+    monkeypatch.setattr(trainer, "validate", lambda *_: {"bleu": next(scores), "loss": 1.0, "directions": {}})
     progress = train(
         tmp_path,
         corpus,

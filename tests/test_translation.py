@@ -43,8 +43,7 @@ def test_output_is_in_the_language_asked_for(tree_run, model, text):
     english, german = (model.translate(text["tr"], "tr", target) for target in ("en", "de"))
     for right, wrong, references in ((english, german, text["en"]), (german, english, text["de"])):
         assert sacrebleu.corpus_chrf(right, [references]).score > sacrebleu.corpus_chrf(wrong, [references]).score + 5
-    workdir = Workdir(tree_run)
-    guesser = LanguageGuesser(workdir.vocabulary(), workdir.routes().languages, workdir.piece_counts())
+    guesser = LanguageGuesser(model.tokenizer, model.trained_on.piece_counts)
     assert guesser.off_target_rate(text["de"], "de") < 0.15 < 0.85 < guesser.off_target_rate(text["en"], "de")
 
 
@@ -98,7 +97,7 @@ def test_activations_are_means_over_real_tokens_whatever_the_batching(tree_run, 
     assert list(found) == [f"{side}_{layer}" for side in ("encoder", "decoder") for layer in ("embeddings", 1, 2)]
     assert all(isinstance(array, jax.Array) and array.shape == (30, 32) for array in found.values())
     workdir, parameters = Workdir(tree_run), latest(tree_run)[0].parameters
-    vocabulary, path = workdir.vocabulary(), tuple(workdir.routes().path(Direction("pl", "de")))
+    vocabulary, path = workdir.tokenizer(), tuple(workdir.routes().path(Direction("pl", "de")))
     plain = jax.jit(reference_model.activations, static_argnums=(1, 2))
     for row in (0, 17):
         source, target = vocabulary.encode([text["pl"][row], text["de"][row]])
@@ -106,7 +105,7 @@ def test_activations_are_means_over_real_tokens_whatever_the_batching(tree_run, 
             parameters,
             workdir.config().model,
             path,
-            np.array(vocabulary.source_ids(source, "de")),
+            np.array([vocabulary.tag("de"), *source, 3]),
             np.array([*target, 3]),
         )
         expected = {
@@ -119,7 +118,7 @@ def test_activations_are_means_over_real_tokens_whatever_the_batching(tree_run, 
 
 def test_token_level_activations_need_identical_tokens(model, text):
     same = {Direction("tr", target): text["tr"][:1] for target in ("en", "de")}
-    tokens = token_activations(model._translator, same)["encoder_2"]
+    tokens = token_activations(model.pathway, same)["encoder_2"]
     assert_close(tokens[1].mean(0), model.activations(text["tr"][:1], "tr", "de")["encoder_2"][0], 1e-5)
     with pytest.raises(UserError, match="identical token sequences"):
-        token_activations(model._translator, {Direction(code, "de"): text[code] for code in ("tr", "pl")})
+        token_activations(model.pathway, {Direction(code, "de"): text[code] for code in ("tr", "pl")})

@@ -1,4 +1,4 @@
-"""Measures a workdir's model, or activations from any other."""
+"""Measures a model, or activations from any other."""
 
 import dataclasses
 import logging
@@ -10,10 +10,9 @@ from hiertx.analysis.layer_scores import Measure
 from hiertx.analysis.model_views import model_views
 from hiertx.analysis.sentences import GivenSentences, chosen_languages, find_pivot, multiway_sentences
 from hiertx.errors import UserError
-from hiertx.inference.loading import inference_mesh, restore, untrained
+from hiertx.inference.loading import untrained
+from hiertx.inference.model import Model
 from hiertx.languages import codes
-from hiertx.store.workdir import Workdir
-from hiertx.training.setup import corpus_sizes
 
 log = logging.getLogger(__name__)
 
@@ -39,31 +38,35 @@ def analyze_activations(given: GivenActivations, options: Options) -> Findings:
     return _with_warnings_logged(Findings(view.title, Subject.ACTIVATIONS, options.measure, views))
 
 
-def analyze_workdir(
-    workdir: Workdir,
+def analyze_model(
+    model: Model,
     options: Options,
     multiway: GivenSentences | None = None,
     pivot: str | None = None,
-    step: int | None = None,
     with_untrained: bool = False,
 ) -> Findings:
-    sizes = corpus_sizes(workdir)
+    sizes, workdir = model.trained_on.pairs, model.workdir
+    if workdir is None and not multiway:
+        raise UserError("This model has no workdir, and so no dev sets. Give the sentences to analyse in multiway.")
     pivot = find_pivot(list(sizes), pivot)
     wanted = {pivot, *chosen_languages(codes.languages_of(sizes), options.languages)}
     sizes = {
         direction: size for direction, size in sizes.items() if pivot in direction and wanted.issuperset(direction)
     }
-    text = multiway_sentences(lambda each: workdir.pairs("dev", each), list(sizes), pivot, multiway, options.sentences)
-    translator, step = restore(workdir, inference_mesh(workdir), step)
-    measure = dataclasses.replace(options.measure, mesh=translator.mesh)
-    trained_views = model_views(translator, sizes, text, pivot, options.layer)
+    text = multiway_sentences(
+        lambda each: workdir.pairs("dev", each) if workdir else (), list(sizes), pivot, multiway, options.sentences
+    )
+    measure = dataclasses.replace(options.measure, mesh=model.mesh)
+    trained_views = model_views(model, sizes, text, pivot, options.layer)
     views = measure_views(trained_views, measure, options.subsamples)
     baseline = []
     if with_untrained:
-        untrained_views = model_views(untrained(workdir, translator.mesh), sizes, text, pivot, options.layer)
+        untrained_views = model_views(untrained(model), sizes, text, pivot, options.layer)
         baseline = measure_views(untrained_views, measure, options.subsamples)
-    subject = Subject.TREE_MODEL if max(translator.routes.block_counts) > 1 else Subject.SHARED_MODEL
-    return _with_warnings_logged(Findings(f"{workdir.root.name}, step {step}", subject, measure, views, baseline))
+    subject = Subject.TREE_MODEL if model.module.sharing.routed_columns() else Subject.SHARED_MODEL
+    name = workdir.root.name if workdir else "model"
+    title = f"{name}, changed in memory" if model.step is None else f"{name}, step {model.step}"
+    return _with_warnings_logged(Findings(title, subject, measure, views, baseline))
 
 
 def _with_warnings_logged(findings: Findings) -> Findings:

@@ -37,7 +37,8 @@ def model_views(
         raise UserError(f"There is no layer {layer}. The layers are {', '.join(encoder + decoder)}.")
     log.info("Computing activations of %d sentences in %d directions", len(text[pivot]), len(into + out_of))
     means = {
-        each: sentence_activations(model.pathway(each), each, text[each.source], text[each.target]) for each in into + out_of
+        each: sentence_activations(model.pathway(each), each, text[each.source], text[each.target])
+        for each in into + out_of
     }
 
     def stack(directions: Sequence[Direction], name: str) -> Stack:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import pandas as pd
 from etils import epath
 
-from hiertx.analysis.analyze import Options, analyze_activations, analyze_workdir
+from hiertx.analysis.analyze import Options, analyze_activations, analyze_model
 from hiertx.analysis.findings import Findings
 from hiertx.analysis.given_activations import ActivationArrays, ActivationFolder, Arrays, GivenActivations
 from hiertx.analysis.layer_scores import Measure
@@ -17,6 +17,7 @@ from hiertx.analysis.sentences import GivenSentences
 from hiertx.analysis.tables import pair_rows
 from hiertx.config import MeshConfig
 from hiertx.errors import UserError
+from hiertx.inference.loading import load_model
 from hiertx.inference.model import Model
 from hiertx.model.sharding import make_mesh
 from hiertx.reports import pages
@@ -150,15 +151,14 @@ def analyze(
         raise UserError('Give languages as a list, as in ["tr", "az"].')
     measure = Measure(variance, rank, make_mesh(MeshConfig()))
     options = Options(measure, list(languages) if languages else None, layer, sentences, subsamples)
-    if isinstance(source, Model):
-        if step not in (None, source.step):
-            raise UserError(f"This model is step {source.step}. To analyse step {step}, give its workdir instead.")
-        step = source.step
+    if isinstance(source, Model) and step not in (None, source.step):
+        raise UserError(f"This model is step {source.step}. To analyse step {step}, give its workdir instead.")
     subject = _opened(source)
     # Before the work, so that a clash with the user's files costs no time.
     folder = _result_folder(out) if out else None
-    if isinstance(subject, Workdir):
-        findings = analyze_workdir(subject, options, multiway, pivot, step, untrained)
+    if isinstance(subject, Workdir | Model):
+        model = subject if isinstance(subject, Model) else load_model(subject, step)
+        findings = analyze_model(model, options, multiway, pivot, untrained)
     else:
         _refuse_for_activations(multiway=multiway, pivot=pivot, step=step, untrained=untrained or None)
         findings = analyze_activations(subject, options)
@@ -168,15 +168,11 @@ def analyze(
     return analysis
 
 
-def _opened(source: Source) -> Workdir | GivenActivations:
-    if isinstance(source, Workdir | ActivationFolder):
+def _opened(source: Source) -> Model | Workdir | GivenActivations:
+    if isinstance(source, Model | Workdir | ActivationFolder):
         return source
     if isinstance(source, Mapping):
         return ActivationArrays(source)
-    if isinstance(source, Model):
-        if source.workdir is None:
-            raise UserError("This model has no workdir. Analyse its activations, as {layer: {language: array}}.")
-        return Workdir.open(source.workdir)
     if not isinstance(source, str | os.PathLike):
         raise UserError(
             f"analyze takes a model, a folder or {{layer: {{language: array}}}}, not {type(source).__name__}."

@@ -37,9 +37,11 @@ def request_of(config: ConfigLike | None) -> Request:
     if isinstance(config, Request):
         return config
     if config is None or isinstance(config, str | os.PathLike):
-        return read_request(config and os.fspath(config), [])
+        return read_request(None if config is None else os.fspath(config), [])
     if not isinstance(config, ConfigDict | Mapping):
-        raise UserError(f"A config is a ConfigDict from hiertx.get_config, or a name, but not a {type(config).__name__}.")
+        raise UserError(
+            f"A config is a ConfigDict from hiertx.get_config, or a name, but not a {type(config).__name__}."
+        )
     values = flatten(config.to_dict() if isinstance(config, ConfigDict) else config)
     paths_as_text = {key: os.fspath(each) if isinstance(each, os.PathLike) else each for key, each in values.items()}
     return Request(paths_as_text, is_complete=True)
@@ -54,15 +56,6 @@ def shipped_configs() -> dict[str, Path]:
         found = {path.stem: path for path in package.parent.glob("configs/*.py")}
         found |= {path.parent.name: path for path in package.parent.glob("experiments/*/config.py")}
     return dict(sorted(found.items()))
-
-
-def request_of(config: ConfigDict | str | os.PathLike[str] | Request) -> Request:
-    """A text is a shipped config's name or a file, with an optional `:variant`."""
-    if isinstance(config, Request):
-        return config
-    if isinstance(config, ConfigDict):
-        return Request(flatten(config.to_dict()))
-    return read_request(os.fspath(config), [])
 
 
 def read_request(

@@ -25,7 +25,9 @@ def inspect(config: ConfigLike, out: epath.PathLike | None = None) -> Inspection
     names = [f"train.{direction}.tsv" for direction in parse_directions(resolved.data.directions)]
     folder = ResultFolder(out, "inspect", names)
     if any(Workdir(corpus).root == folder.path for corpus in locations(resolved.data).values()):
-        raise UserError(f"{folder.path} is a corpus folder, where the new files would be read as text. Choose another --out.")
+        raise UserError(
+            f"{folder.path} is a corpus folder, where the new files would be read as text. Choose another --out."
+        )
     with folder.writing({}) as staged:
         found = inspect_corpus(resolved, staged)
     log.info("The pairs are in %s", folder.path)

@@ -5,10 +5,10 @@ import logging
 from etils import epath
 
 from hiertx.errors import UserError
+from hiertx.inference import copies
 from hiertx.inference.loading import load_model
 from hiertx.inference.model import Model
 from hiertx.interop import ctranslate2
-from hiertx.training import copies
 from hiertx.store.folders import NewFolder
 from hiertx.store.workdir import Workdir
 

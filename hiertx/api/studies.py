@@ -4,12 +4,10 @@ import os
 from collections.abc import Sequence
 
 from etils import epath
-from ml_collections import ConfigDict
 
 from hiertx.analysis.findings import Findings
-from hiertx.api.configs import request_of
+from hiertx.api.configs import ConfigLike, request_of
 from hiertx.api.study_results import LoopResult, RobustnessResult, RunStates, StudyResult
-from hiertx.config import Request
 from hiertx.errors import UserError
 from hiertx.inference.model import Model
 from hiertx.languages.codes import parse_directions
@@ -25,7 +23,7 @@ from hiertx.studies.tree_loop import loop_folders, loop_plan
 
 
 def study(
-    config: ConfigDict | epath.PathLike | Request,
+    config: ConfigLike,
     workdir: epath.PathLike,
     *,
     out: epath.PathLike | None = None,
@@ -69,7 +67,7 @@ def study(
 
 
 def loop(
-    config: ConfigDict | epath.PathLike | Request,
+    config: ConfigLike,
     workdir: epath.PathLike,
     *,
     multiway: epath.PathLike | None = None,
@@ -172,9 +170,9 @@ def _prefix(multiway: epath.PathLike | None) -> str | None:
 def _workdir_to_tune(given: Model | epath.PathLike) -> Workdir:
     if not isinstance(given, Model):
         return Workdir.open(given)
-    if given.workdir is None:
-        raise UserError("Fine-tuning needs the text and recipe in a workdir, and this model has none.")
-    workdir = Workdir.open(given.workdir)
+    if given.workdir is None or given.step is None:
+        raise UserError("Fine-tuning starts from a checkpoint in a workdir, and this model's weights are in none.")
+    workdir = given.workdir
     checkpoints = Checkpoints(workdir)
     if checkpoints.weights_id(given.step) != checkpoints.weights_id():
         raise UserError(

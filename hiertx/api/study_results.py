@@ -8,7 +8,9 @@ import pandas as pd
 from etils import epath
 
 from hiertx.analysis.tables import Row
-from hiertx.inference.model import Model, load
+from hiertx.api.models import load
+from hiertx.api.trees import Layout, layout_of
+from hiertx.inference.model import Model
 from hiertx.reports import pages
 from hiertx.reports.plotting import ReportFigure
 from hiertx.reports.robustness import RobustnessReport
@@ -108,6 +110,11 @@ class LoopResult(StudyResult):
     def target_tree(self) -> str:
         """The tree that the decoder branched along, as Newick text."""
         return self._workdir.routes().decoder.tree
+
+    @property
+    def layout(self) -> Layout:
+        """Which languages share what in the branched model."""
+        return layout_of(self._workdir.config(), self._workdir.routes())
 
     @property
     def analysis_report(self) -> epath.Path:

@@ -39,7 +39,8 @@ def tree(config: ConfigLike | None = None, languages: Sequence[str] | None = Non
 def layout_of(config: Config, routes: Routes) -> Layout:
     sharing = Sharing.of(config.model, routes)
     whole, one_path = (
-        param_shapes(Transformer(config.model, config.data.vocab_size, each)) for each in (sharing, Sharing.of(config.model))
+        param_shapes(Transformer(config.model, config.data.vocab_size, each))
+        for each in (sharing, Sharing.of(config.model))
     )
     sides = {side: sharing.side(side) for side in ("encoder", "decoder")}
     parameters = {side: count_params([whole[layer] for layer in layers]) for side, layers in sides.items()}
@@ -49,6 +50,8 @@ def layout_of(config: Config, routes: Routes) -> Layout:
     return Layout(
         routes=routes,
         parameters=parameters | {"embedding": count_params(whole[EMBEDDING]), "all": count_params(whole)},
-        parameters_on_a_path={side: count_params([one_path[layer] for layer in layers]) for side, layers in sides.items()},
+        parameters_on_a_path={
+            side: count_params([one_path[layer] for layer in layers]) for side, layers in sides.items()
+        },
         notes=notes,
     )

@@ -3,7 +3,6 @@ from pathlib import Path
 
 from hiertx.analysis.given_activations import ActivationFolder
 from hiertx.api.analysis import analyze
-from hiertx.cli import runtime
 from hiertx.errors import UserError
 from hiertx.reports.analysis_report import workdir_folder
 from hiertx.store.workdir import Workdir
@@ -11,7 +10,6 @@ from hiertx.terminal import STDERR
 
 
 def run(arguments: argparse.Namespace) -> None:
-    runtime.configure()
     source: Workdir | ActivationFolder
     if arguments.workdir:
         source = Workdir.open(arguments.workdir)

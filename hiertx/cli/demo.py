@@ -1,22 +1,13 @@
 import argparse
-import logging
 
-from etils import epath
-
-from hiertx.api.configs import read_request, shipped_configs
-from hiertx.api.studies import loop
-from hiertx.cli import runtime
+import hiertx
+from hiertx.api.study_results import LoopResult
 from hiertx.cli.loop import print_loop
-from hiertx.data.toy_corpus import write_corpus
-from hiertx.inference.model import load
-from hiertx.store.folders import adding_to
+from hiertx.languages.codes import Direction
 from hiertx.store.workdir import Workdir
 from hiertx.terminal import print_table
-from hiertx.training.setup import directions_of
 
-log = logging.getLogger(__name__)
-
-_ROWS = {"train": 4000, "dev": 600, "test": 100}
+_EXAMPLES = [Direction("en", code) for code in ("de", "pl", "ru", "tr")] + [Direction("az", "en")]
 _TOY_DOMAIN = (
     "The demo's corpus is a toy domain: dates, durations, quantities, currencies and place names from Unicode CLDR. "
     "Its scores say nothing about real text."
@@ -24,21 +15,16 @@ _TOY_DOMAIN = (
 
 
 def run(arguments: argparse.Namespace) -> None:
-    runtime.configure()
-    workdir = Workdir(arguments.workdir)
-    corpus = workdir.root / "demo_corpus"
-    log.info(_TOY_DOMAIN)
-    with adding_to(corpus) as folder:
-        write_corpus(epath.Path(folder), _ROWS)
-    steps = [f"--config.train.steps={arguments.steps}"] if arguments.steps else []
-    request = read_request(str(shipped_configs()["demo"]), [f"--config.data.dir={corpus}", *steps])
-    print_loop(loop(request, workdir.root, beam=1, keep_stale=arguments.keep_stale))
-
+    result = hiertx.demo(arguments.workdir, arguments.steps, arguments.keep_stale)
+    print_loop(result)
     print("\nThe branched model translates:")
-    model = load(workdir.root)
-    examples = []
-    for number, direction in enumerate(directions_of(workdir)):
-        source, reference = workdir.pairs("test", direction)[number]
-        examples.append([str(direction), source, *model.translate([source], *direction, beam=1), reference])
-    print_table(["direction", "source", "translation", "reference"], examples)
-    print(f"\n{_TOY_DOMAIN}")
+    _print_examples(result)
+    print(f"\n{_TOY_DOMAIN}\n\nOpen this page first: {result.report}")
+
+
+def _print_examples(result: LoopResult) -> None:
+    rows = []
+    for number, direction in enumerate(_EXAMPLES):
+        source, reference = Workdir(result.workdir).pairs("test", direction)[number]
+        rows.append([str(direction), source, *result.model.translate([source], *direction, beam=1), reference])
+    print_table(["direction", "source", "translation", "reference"], rows)

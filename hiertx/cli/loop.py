@@ -3,18 +3,15 @@ import argparse
 from hiertx.api.configs import read_request
 from hiertx.api.studies import loop
 from hiertx.api.study_results import LoopResult
-from hiertx.cli import runtime
 from hiertx.cli.study import print_comparison
-from hiertx.cli.tree import print_routes
+from hiertx.cli.tree import print_layout
 from hiertx.inference.translation import SearchOptions
-from hiertx.store.workdir import Workdir
 from hiertx.studies.comparison import ALL
 from hiertx.terminal import print_result
 
 
 def run(arguments: argparse.Namespace) -> None:
     request = read_request(arguments.config, arguments.overrides)
-    runtime.configure()
     result = loop(
         request,
         arguments.workdir,
@@ -28,7 +25,6 @@ def run(arguments: argparse.Namespace) -> None:
 def print_loop(result: LoopResult) -> None:
     """The answer, then the trees, the means, and the pages to open."""
     print_result(f"{result.summary}\n")
-    branched = Workdir(result.workdir)
-    print_routes(branched.routes(), branched.config())
+    print_layout(result.layout)
     print_comparison(result, is_shown=lambda row: row["direction"] == ALL)
     print(f"What the shared model learned: {result.analysis_report}")

@@ -2,11 +2,9 @@ import argparse
 import json
 
 from hiertx.api.studies import robustness
-from hiertx.cli import runtime
 
 
 def run(arguments: argparse.Namespace) -> None:
-    runtime.configure()
     result = robustness(
         arguments.workdir,
         arguments.directions,

@@ -2,9 +2,9 @@ import argparse
 import itertools
 import sys
 
+import hiertx
 from hiertx.data.text import decoded_lines
 from hiertx.data.tsv import split_pairs
-import hiertx
 
 _LINES_AT_A_TIME = 4096
 

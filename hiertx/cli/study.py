@@ -6,7 +6,6 @@ from hiertx.analysis.tables import Row
 from hiertx.api.configs import read_request
 from hiertx.api.studies import study
 from hiertx.api.study_results import StudyResult
-from hiertx.cli import runtime
 from hiertx.reports.study_tables import as_text
 from hiertx.studies.plan import ALL_MODELS, OPTIONS
 from hiertx.terminal import print_result, print_table
@@ -21,7 +20,6 @@ _MEASURES = {
 
 def run(arguments: argparse.Namespace) -> None:
     request = read_request(arguments.config, arguments.overrides, OPTIONS)
-    runtime.configure()
     result = study(
         request,
         arguments.workdir,

@@ -35,7 +35,9 @@ def _print_dry_run(found: DryRun) -> None:
     print(f"parameters: {found.parameters:,} ({found.parameters_on_a_path:,} on each path)")
     print(f"batch: {batch.groups} groups × {batch.rows} rows × {batch.lengths} = {batch.tokens:,} tokens")
     print(f"FLOPs per step: {found.flops:.3g}")
-    print(f"memory per device: {state + scratch:.2f} GiB ({state:.2f} of state and batch, {scratch:.2f} of temporaries)")
+    print(
+        f"memory per device: {state + scratch:.2f} GiB ({state:.2f} of state and batch, {scratch:.2f} of temporaries)"
+    )
 
 
 def _connect(arguments: argparse.Namespace) -> None:

@@ -2,8 +2,8 @@ import argparse
 import itertools
 import sys
 
-from hiertx.data.text import decoded_lines
 import hiertx
+from hiertx.data.text import decoded_lines
 from hiertx.inference.translation import SearchOptions
 
 _LINES_AT_A_TIME = 4096

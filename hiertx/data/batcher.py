@@ -1,7 +1,7 @@
 """A batch as a function of the seed and the step, so that resuming replays nothing and any mesh sees the same."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -17,10 +17,10 @@ from hiertx.data.simultaneous import SentenceSampler
 class Batch(NamedTuple):
     """Groups of packed rows. Each group is from one direction, and a row holds several sentences, then padding."""
 
-    source: Int[Array | np.ndarray, "groups rows source_length"]
-    target: Int[Array | np.ndarray, "groups rows target_length"]
-    routes: Int[Array | np.ndarray, "groups layers"]
-    weights: Float[Array | np.ndarray, " groups"]
+    source: Int[Array, "groups rows source_length"]
+    target: Int[Array, "groups rows target_length"]
+    routes: Int[Array, "groups layers"]
+    weights: Float[Array, " groups"]
 
 
 class BatchShape(NamedTuple):
@@ -100,4 +100,7 @@ class Batcher:
         for number, group in enumerate(groups):
             source[number, : len(group)] = group.source
             target[number, : len(group)] = group.target
-        return Batch(source=source, target=target, routes=self._paths[streams], weights=self._weights[streams])
+        # They stay NumPy arrays until they are placed on a mesh.
+        arrays: dict[str, Any] = {"source": source, "target": target}
+        arrays |= {"routes": self._paths[streams], "weights": self._weights[streams]}
+        return Batch(**arrays)

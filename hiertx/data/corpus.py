@@ -111,8 +111,8 @@ class CorpusFolder:
         raise UserError(
             f"{self.folder} has no {split} files for {direction}.{self.near_misses(direction)} Expected "
             f"{split}.{source} and {split}.{target}, {split}.{direction}.{source} and {split}.{direction}.{target}, "
-            f"{split}.{direction}.tsv, or another layout in docs/reference/corpora.md. Files or columns with other names can be "
-            f"listed in data.files. It holds: {present or 'nothing'}"
+            f"{split}.{direction}.tsv, or another layout in docs/reference/corpora.md. "
+            f"Other files or columns can be listed in data.files. It holds: {present or 'nothing'}"
         )
 
     def near_misses(self, direction: Direction) -> str:

@@ -35,7 +35,9 @@ def grown(old: Tokenizer, languages: Sequence[str], sentences: Sequence[str], mo
         proto.pieces.add(piece=tag_piece(language), type=proto.SentencePiece.CONTROL)
     if most_pieces and any(map(_has_text, sentences)):
         kind = proto.trainer_spec.ModelType.Name(proto.trainer_spec.model_type).lower()
-        learned = learn_vocabulary(sentences, [], len(_SPECIAL) + _BYTES + max(most_pieces, _FEWEST_LEARNED_PIECES), kind)
+        learned = learn_vocabulary(
+            sentences, [], len(_SPECIAL) + _BYTES + max(most_pieces, _FEWEST_LEARNED_PIECES), kind
+        )
         normal = [each for each in learned.proto().pieces if each.type == each.NORMAL]
         proto.pieces.extend([each for each in normal if not known.issuperset(each.piece)][:most_pieces])
     return Tokenizer(proto.SerializeToString(), old.earlier_sizes)

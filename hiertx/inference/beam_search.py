@@ -7,7 +7,7 @@ are its ancestors, so following a beam copies a row of booleans instead of every
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +69,9 @@ def empty_search(module: Transformer, rows: int, length: int, beams: int, steps:
         heads = jnp.zeros((1, rows, module.config.heads, keys, module.config.width // module.config.heads))
         return [KeyValues(heads, heads)] * module.config.decoder_layers
 
-    idle = _starting(jnp.full((rows, length), module.special.pad), jnp.zeros(rows, jnp.int32), beams, steps, module.special)
+    idle = _starting(
+        jnp.full((rows, length), module.special.pad), jnp.zeros(rows, jnp.int32), beams, steps, module.special
+    )
     return _placed(module, Search(idle, zeros(length), zeros(steps * beams)))
 
 
@@ -106,7 +108,9 @@ def _placed(module: Transformer, search: Search) -> Search:
     return Search(constrain(search.rows, module.mesh, "rows"), *constrain(search[1:], module.mesh, "tokens"))
 
 
-def _starting(source: Int[Array, "rows length"], limits: Int[Array, " rows"], beams: int, steps: int, special: SpecialIds) -> Rows:
+def _starting(
+    source: Int[Array, "rows length"], limits: Int[Array, " rows"], beams: int, steps: int, special: SpecialIds
+) -> Rows:
     rows = len(source)
     nothing = Hypotheses(jnp.zeros((rows, beams, steps), jnp.int32), jnp.full((rows, beams), -jnp.inf, jnp.float32))
     return Rows(
@@ -133,10 +137,11 @@ def _advance(
     _, beams, steps = rows.alive.tokens.shape
     position, length, busy = rows.position[:, None, None], rows.position + 1, ~rows.idle
     ancestors = rows.ancestors | (jnp.arange(steps * beams) == position * beams + jnp.arange(beams)[:, None])
-    logits, caches = module.apply(
+    stepped: Any = module.apply(
         {"params": params}, rows.previous[None], jnp.minimum(rows.position, steps - 1), caches, ancestors[None], memory,
         rows.source_mask[None, :, None], method="decode_step",
     )  # fmt: skip
+    logits, caches = stepped
     is_eos = jnp.arange(len(is_text)) == module.special.eos
     allowed = jnp.where((length >= rows.limit)[:, None, None], is_eos, is_text | (is_eos & (position > 0)))
     so_far = rows.alive.scores - jax.nn.logsumexp(logits, -1)

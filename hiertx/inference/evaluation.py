@@ -63,7 +63,9 @@ def evaluate(model: "Model", request: EvaluationRequest, out: epath.PathLike | N
     sets, split = sets_to_score(model, request), request.split
     paths = [request.hypotheses] if isinstance(request.hypotheses, str | os.PathLike) else request.hypotheses
     others = {str(path): read_hypotheses(str(path), split, sets) for path in paths}
-    spbleu = spbleu_metric(SPBLEU_MODELS[0] if request.spbleu is True else str(request.spbleu)) if request.spbleu else None
+    spbleu = (
+        spbleu_metric(SPBLEU_MODELS[0] if request.spbleu is True else str(request.spbleu)) if request.spbleu else None
+    )
     folder = _folder(model, split, sets, out) if out or save else None
 
     hypotheses = translate_sets(model, sets, request.options)
@@ -118,7 +120,8 @@ def scores_of(
     with warning_once():
         ours = score_outputs(hypotheses, sets, guesser, spbleu)
         compared = {
-            name: score_outputs(theirs, sets, guesser, spbleu) | {"bleu_difference": differences(hypotheses, theirs, sets)}
+            name: score_outputs(theirs, sets, guesser, spbleu)
+            | {"bleu_difference": differences(hypotheses, theirs, sets)}
             for name, theirs in (others or {}).items()
         }
     if model.workdir and (trained := trained_keys(model.workdir)):

@@ -16,7 +16,9 @@ from hiertx.model.transformer import Transformer
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _log_probabilities(module: Transformer, params: Params, source: Sentences, target: Sentences) -> Float[Array, " rows"]:
+def _log_probabilities(
+    module: Transformer, params: Params, source: Sentences, target: Sentences
+) -> Float[Array, " rows"]:
     output: Any = module.apply({"params": params}, source[None], target[None], method="forward")
     (logits,) = output.logits
     chosen = jnp.take_along_axis(jax.nn.log_softmax(logits), target[..., None], -1)[..., 0]

@@ -74,7 +74,9 @@ def ranked_translations(
 def _parts(model: "Model", direction: Direction, lines: Sequence[str]) -> list[list[long_lines.Part]]:
     tokenizer, row = model.tokenizer.of(direction), model.trained_on.longest_row
     longest = model.trained_on.longest_sources.get(direction.source, row)
-    return long_lines.cut(lines, tokenizer, max(1, row - tokenizer.source_overhead), longest - tokenizer.source_overhead)
+    return long_lines.cut(
+        lines, tokenizer, max(1, row - tokenizer.source_overhead), longest - tokenizer.source_overhead
+    )
 
 
 def _search(

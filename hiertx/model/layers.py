@@ -1,7 +1,7 @@
 """The parts of a pre-norm Transformer layer. To try another kind of layer, change this file.
 
-Inputs are `[groups, rows, length, width]`. Make weights with `Dense`, `Norm` or `stacked`, which give each group its own
-block. Routing, the optimizer, checkpoints and search then need no change.
+Inputs are `[groups, rows, length, width]`. Make weights with `Dense`, `Norm` or `stacked`, which give each group its
+own block. Routing, the optimizer, checkpoints and search then need no change.
 """
 
 import dataclasses

@@ -19,7 +19,10 @@ Params = dict[str, PyTree]
 Units = dict[str, PyTree]
 Route = Int[Array, "groups layers"]
 
-_PARTS = {"encoder": ("self_attention", "feed_forward"), "decoder": ("self_attention", "cross_attention", "feed_forward")}
+_PARTS = {
+    "encoder": ("self_attention", "feed_forward"),
+    "decoder": ("self_attention", "cross_attention", "feed_forward"),
+}
 _SHARED = "_shared"
 EMBEDDING = "embedding"
 
@@ -112,7 +115,9 @@ class Sharing:
         if not self.frozen:
             return units
         old = self.frozen.blocks
-        has_new = [layer for layer, count, before in zip(self.layers, self.block_counts, old, strict=True) if count > before]
+        has_new = [
+            layer for layer, count, before in zip(self.layers, self.block_counts, old, strict=True) if count > before
+        ]
         return {unit: stack for unit, stack in units.items() if unit in (*has_new, EMBEDDING)}
 
     def trains(self, column: int, blocks: Int[Array, " count"]) -> Bool[Array, " count"]:

@@ -134,7 +134,7 @@ class Transformer(nn.Module):
         has_each_group = route.ndim == 1 or (source.ndim > 1 and len(source) == len(route))
         if not (has_each_layer and is_aligned and has_each_group):
             raise UserError(
-                f"The model takes sources and targets as [sentences, length], and a route of {len(self.sharing.layers)} "
+                f"The model takes both sides as [sentences, length], and a route of {len(self.sharing.layers)} "
                 f"blocks, as from model.route. It got {source.shape}, {target.shape} and {route.shape}."
             )
         if attention and self.tuned:
@@ -198,7 +198,8 @@ class Transformer(nn.Module):
 
 
 def _named(side: str, embedded: Tokens, outputs: list[LayerOutput], top: Tokens) -> Side:
-    activations, attention = {f"{side}_embeddings": embedded}, {}
+    activations = {f"{side}_embeddings": embedded}
+    attention: dict[str, Any] = {}
     for number, output in enumerate(outputs, start=1):
         activations[f"{side}_{number}"] = output.states if number < len(outputs) else top
         attention |= {f"{side}_{number}/{part}": weights for part, weights in output.attention.items()}

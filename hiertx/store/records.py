@@ -22,7 +22,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class DirectionReport:
-    """`corpora` are in the order of their packed rows. `overlap` counts the dev and test rows that occur in training."""
+    """`corpora` are in the order of their packed rows. `overlap` counts dev and test rows that occur in training."""
 
     read: int
     dropped: dict[str, int]

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import io
 import json
-import os
 import re
 import uuid
 import zipfile
@@ -20,10 +19,10 @@ from jaxtyping import Int
 from hiertx.cache import cache_folder
 from hiertx.config import Config, flatten
 from hiertx.data.evaluation_set import EvaluationSet
-from hiertx.data.text import Pair, raw_lines
-from hiertx.data.tsv import pair_lines, split_pairs
 from hiertx.data.packing import Packed
+from hiertx.data.text import Pair, raw_lines
 from hiertx.data.tokenizer import Tokenizer
+from hiertx.data.tsv import pair_lines, split_pairs
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
@@ -58,6 +57,8 @@ class Workdir:
 
     def __fspath__(self) -> str:
         return str(self.root)
+
+    __str__ = __fspath__
 
     @classmethod
     def open(cls, root: epath.PathLike) -> "Workdir":

@@ -35,7 +35,12 @@ FOLDER_KEYS = ("data.extra_dirs", "data.dev_dir", "data.test_dir")
 _TREE_KEYS = ("model.tree", "model.source_tree", "model.target_tree")
 _BLOCK_KEYS = ("model.encoder_blocks", "model.decoder_blocks")
 _NO_TREE: dict[str, Any] = dict.fromkeys(_TREE_KEYS + _BLOCK_KEYS, "")
-_NO_TREE |= {"model.routed_parts": ModelConfig.routed_parts, "model.sharing": "full", "train.shared_first": 0.0, "train.pull": 0.0}
+_NO_TREE |= {
+    "model.routed_parts": ModelConfig.routed_parts,
+    "model.sharing": "full",
+    "train.shared_first": 0.0,
+    "train.pull": 0.0,
+}
 _ONE_DIRECTION = _NO_TREE | {
     key: Config().flat()[key] for key in ("data.partners", "data.shares", "data.temperature", "train.low_resource")
 }

@@ -43,9 +43,7 @@ def make_record(
     directions = {}
     for (direction, lines), text in zip(sets.items(), texts, strict=True):
         name, references = str(direction), [line for each in lines.references for line in each]
-        counts = bootstrap.sentence_counts(
-            bleu_metric(lines.references[0]), hypotheses[direction], lines.references
-        )
+        counts = bootstrap.sentence_counts(bleu_metric(lines.references[0]), hypotheses[direction], lines.references)
         unseen = _unseen(text, set(lines.sources))
         unseen_counts = counts[[source in unseen for source in lines.sources]]
         validations = [

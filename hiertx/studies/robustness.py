@@ -26,9 +26,9 @@ from hiertx.similarity.matrices import too_few_samples
 from hiertx.store.ancestry import read_ancestry
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.identity import Identity, check_workdir, code_digest, digest, mark_workdir
+from hiertx.store.start import with_row_lengths
 from hiertx.store.workdir import Workdir
 from hiertx.training.trainer import train
-from hiertx.store.start import with_row_lengths
 
 log = logging.getLogger(__name__)
 
@@ -147,9 +147,7 @@ class Study:
 
     def _bleu(self, model: Model, directions: Sequence[Direction]) -> dict[Direction, float]:
         pairs = {each: list(zip(self._text[each.source], self._text[each.target], strict=True)) for each in directions}
-        return greedy_bleu(
-            model, {each: evenly_spaced(pairs[each], self._settings.bleu_sentences) for each in pairs}
-        )
+        return greedy_bleu(model, {each: evenly_spaced(pairs[each], self._settings.bleu_sentences) for each in pairs})
 
     def _drift(self, workdir: Workdir, tuned: Direction) -> list[Row]:
         """Covers the directions that, like `tuned`, go into the pivot, or out of it."""

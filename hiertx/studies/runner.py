@@ -7,25 +7,28 @@ from collections.abc import Callable, Mapping, Sequence
 import jax
 from etils import epath
 
-from hiertx.analysis.analyze import Options, analyze_workdir
+from hiertx.analysis.analyze import Options, analyze_model
 from hiertx.analysis.findings import Findings
 from hiertx.config import Request
 from hiertx.errors import UserError
+from hiertx.inference.loading import load_model
 from hiertx.inference.translation import SearchOptions
 from hiertx.store import lock
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.identity import Identity, check_workdir, code_digest, mark_workdir, saved_identity
+from hiertx.store.progress import Progress
 from hiertx.store.workdir import Workdir
 from hiertx.studies.checks import check_runs
 from hiertx.studies.derived import tree_keys
 from hiertx.studies.plan import LOCAL_KEYS, Plan, Run
 from hiertx.studies.records import READABLE_VERSIONS, Record, make_record
 from hiertx.studies.text import StudyText
-from hiertx.training.loop import train
-from hiertx.training.schedule import Progress
 from hiertx.training.setup import set_up
+from hiertx.training.trainer import train
 
 log = logging.getLogger(__name__)
+
+_RUNS_BETWEEN_CLEARINGS = 8
 
 OnAnalysis = Callable[[Workdir, Findings], None]
 
@@ -98,7 +101,9 @@ class Runner:
             assert identity is not None
             self._study.write_json(self._found("scores", run, self._suffix), identity.to_json() | record)
             log.info("BLEU: %s", ", ".join(f"{name} {each['bleu']:.2f}" for name, each in record["directions"].items()))
-            jax.clear_caches()
+            # Runs of one shape share their compiled programs, but a long study must not keep every shape's.
+            if number % _RUNS_BETWEEN_CLEARINGS == 0:
+                jax.clear_caches()
 
     def _check_scores(self) -> None:
         finished, stale = self.finished(), 0
@@ -140,7 +145,7 @@ class Runner:
         return Request(values)
 
     def _derived_trees(self, parent: Workdir, multiway: str | None) -> dict[str, str]:
-        findings = analyze_workdir(parent, Options(), multiway)
+        findings = analyze_model(load_model(parent), Options(), multiway)
         if self._on_analysis:
             self._on_analysis(parent, findings)
         return tree_keys(findings, parent.routes())

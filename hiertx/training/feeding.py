@@ -7,6 +7,7 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
@@ -50,8 +51,8 @@ class Feeder:
         return Batch(
             source=placed("source", shape.lengths.source),
             target=placed("target", shape.lengths.target),
-            routes=sharding.to_devices(no_rows.routes, self._mesh, "replicated"),
-            weights=sharding.to_devices(no_rows.weights, self._mesh, "replicated"),
+            routes=sharding.to_devices(np.asarray(no_rows.routes), self._mesh, "replicated"),
+            weights=sharding.to_devices(np.asarray(no_rows.weights), self._mesh, "replicated"),
         )
 
     def prefetched(self, first_step: int) -> Generator[Batch, None, None]:

@@ -49,7 +49,7 @@ def check_same_hooks(workdir: Workdir, hooks: Hooks) -> None:
     if Checkpoints(workdir).steps():
         changed = [name for name in ("optimizer", "extra_loss") if manifest.hooks.get(name) != given.get(name)]
         raise UserError(
-            f"{workdir.root} began with another {' and '.join(changed)}. Resume it with the arguments that hiertx.train "
-            "had then, or use a new workdir, with train.init_from set to this one."
+            f"{workdir.root} began with another {' and '.join(changed)}. Resume it with the arguments that "
+            "hiertx.train had then, or use a new workdir, with train.init_from set to this one."
         )
     workdir.write_manifest(dataclasses.replace(manifest, hooks=given))

@@ -39,7 +39,9 @@ class Optimizer:
 
     @classmethod
     def of(cls, config: TrainConfig, custom: MakeOptimizer | None = None) -> "Optimizer":
-        return cls(config.optimizer, config.momentum, config.scale_by_parameter, config.weight_decay, config.pull, custom)
+        return cls(
+            config.optimizer, config.momentum, config.scale_by_parameter, config.weight_decay, config.pull, custom
+        )
 
     def for_block(self, unit: str, rate: Rate) -> optax.GradientTransformation:
         if self.custom:

@@ -52,7 +52,9 @@ def outline_of(config: Config, parent: Outline | None) -> Outline:
         sources, targets = parent.routes.encoder.languages, parent.routes.decoder.languages
         directions = spelled_as(parent.routes.languages, directions)
     sources, targets = sources + [each.source for each in directions], targets + [each.target for each in directions]
-    outline = Outline(config, directions, build_routes(config.model, sources, targets), configured_lengths(config.data, 0))
+    outline = Outline(
+        config, directions, build_routes(config.model, sources, targets), configured_lengths(config.data, 0)
+    )
     if config.train.freeze:
         if parent is None:
             raise UserError("train.freeze freezes the model in train.init_from. Set that too.")
@@ -79,7 +81,9 @@ def _frozen(planned: Outline, parent: Outline) -> Outline:
         raise UserError(f"With train.freeze, model.routed_parts must keep {parent.config.model.routed_parts}.")
     _check_something_trains(planned.directions, routes, sharing, old)
     # The row length decides where a long line is split.
-    if any(own and theirs and own != theirs for own, theirs in zip(planned.row_lengths, parent.row_lengths, strict=True)):
+    if any(
+        own and theirs and own != theirs for own, theirs in zip(planned.row_lengths, parent.row_lengths, strict=True)
+    ):
         raise UserError(
             f"With train.freeze, rows must keep their {parent.row_lengths} tokens. Leave data.max_length, "
             "data.source_length and data.target_length at 0."

@@ -45,7 +45,9 @@ def prepare(
     with collecting(run_text.ancestry.trained) as collector:
         for number, text in enumerate(texts):
             rng = np.random.default_rng([config.seed, number])
-            reports[text.direction] = report = _write_rows(workdir, text, tokenizer, lengths, rng, piece_counts, collector)
+            reports[text.direction] = report = _write_rows(
+                workdir, text, tokenizer, lengths, rng, piece_counts, collector
+            )
             longest_sources |= Counter({text.direction.source: report.longest_source})
         trained = collector.finish()
     for text in texts:

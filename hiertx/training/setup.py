@@ -12,14 +12,13 @@ from hiertx.data.fingerprint import check_unchanged
 from hiertx.data.recipes import find_partners
 from hiertx.data.sources import Sources
 from hiertx.data.splits import Selection, read_text
+from hiertx.data.tokenizer import Tokenizer, table_rows
 from hiertx.errors import UserError
-from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
 from hiertx.model.sharding import make_mesh
+from hiertx.store.records import Corpus, FrozenPart
 from hiertx.store.start import start_of
 from hiertx.store.workdir import Workdir
-from hiertx.store.records import Corpus, FrozenPart
-from hiertx.data.tokenizer import Tokenizer, table_rows
 from hiertx.training.outline import outline_of, parent_outline
 from hiertx.training.prepare import prepare
 

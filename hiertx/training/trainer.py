@@ -83,7 +83,8 @@ class Trainer:
 
     def _recipe(self) -> Recipe:
         saved, tokenizer = self._corpus.frozen, self.model.tokenizer
-        sharing = Sharing.of(self.config.model, self.model.routes, saved and Frozen(tuple(saved.blocks), saved.rows))
+        frozen = Frozen(tuple(saved.blocks), saved.rows) if saved else None
+        sharing = Sharing.of(self.config.model, self.model.routes, frozen)
         optimizer, extra_loss = self._hooks.optimizer, self._hooks.extra_loss
         return Recipe.of(self.config, sharing, tokenizer.size, tokenizer.special, self.mesh, optimizer, extra_loss)
 
@@ -121,12 +122,16 @@ class Trainer:
 
     def _feeder(self) -> Feeder:
         routes, config = self.model.routes, self.config.train
-        streams = streams_of(self.config, {name: each.corpora for name, each in self._corpus.directions.items()}, routes)
+        streams = streams_of(
+            self.config, {name: each.corpora for name, each in self._corpus.directions.items()}, routes
+        )
         for each in streams:
             if each.weight != 1:
                 log.info("The route of %s learns from %s with a weight of %.3f", each.route, each.data, each.weight)
         packed = [self._packed[each.data][slice(*each.rows)] for each in streams]
-        batcher = Batcher(self.config, streams, packed, np.array([routes.path(each.route) for each in streams], np.int32))
+        batcher = Batcher(
+            self.config, streams, packed, np.array([routes.path(each.route) for each in streams], np.int32)
+        )
         feeder = Feeder(batcher, self.mesh, config.accumulation)
         if feeder.usual_shape != batcher.usual_shape and not config.sentences_per_direction:
             log.warning(

@@ -34,7 +34,11 @@ def validate(
         pathway, packed = model.pathway(direction), training[direction]
         dev = _packed_like(packed, model.tokenizer.encode_pairs(sets[direction], direction))
         seen = packed[evenly_spaced(range(len(packed)), len(dev))]
-        directions[str(direction)] = {"loss": mean_loss(pathway, dev), "train_loss": mean_loss(pathway, seen), "bleu": bleu}
+        directions[str(direction)] = {
+            "loss": mean_loss(pathway, dev),
+            "train_loss": mean_loss(pathway, seen),
+            "bleu": bleu,
+        }
     means = {name: float(np.mean([each[name] for each in directions.values()])) for name in ("loss", "bleu")}
     return means | {"directions": directions}
 
@@ -60,7 +64,9 @@ def mean_loss(pathway: Pathway, packed: Packed) -> float:
     total = 0.0
     for start in range(0, len(packed), rows):
         part = packed[start : start + rows]
-        sides = (np.pad(side, ((0, rows - len(part)), (0, 0)), constant_values=pad) for side in (part.source, part.target))
+        sides = (
+            np.pad(side, ((0, rows - len(part)), (0, 0)), constant_values=pad) for side in (part.source, part.target)
+        )
         source, target = (sharding.to_devices(side[None], pathway.mesh, "tokens") for side in sides)
         total += float(_summed_loss(pathway.module, pathway.params, source, target))
     return total / int((packed.target != pad).sum())

@@ -1,0 +1,120 @@
+"""Training from Python, and the examples."""
+
+import json
+import runpy
+import shutil
+
+import jax
+import numpy as np
+import optax
+import pytest
+import support
+from support import ROOT, SHORT, TINY, assert_identical, config_file, lines_of, metrics, refusal, succeeds
+
+import hiertx
+from hiertx.model import layers
+from hiertx.store.workdir import Workdir
+from hiertx.training.hooks import Hooks
+from hiertx.training.trainer import Trainer
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def config_of(folder, corpus, keys):
+    return config_file(folder / "config.py", TINY | {"data.dir": str(corpus)} | keys).removeprefix("--config=")
+
+
+def test_a_config_has_every_key_and_a_mistake_is_an_exception(tmp_path, corpus):
+    config = hiertx.get_config("default:full")
+    assert (config.model.sharing, config.data.vocab_size, config.train.optimizer) == ("full", 2000, "adafactor")
+    assert len(hiertx.get_config("trees").study.rows) == 12
+    config.data.dir, config.data.directions, config.train.step = corpus, "tr-en", 5
+    with pytest.raises(hiertx.UserError, match="Did you mean train.steps"):
+        hiertx.train(config, tmp_path)
+    with pytest.raises(hiertx.UserError, match="optax.adamw itself"):
+        hiertx.train("default", tmp_path, optimizer=optax.adamw(0.1))
+    with pytest.raises(hiertx.UserError, match="no run to resume"):
+        hiertx.train(None, tmp_path)
+
+
+def test_the_api_trains_what_the_command_trains_and_a_tracker_gets_every_row(tmp_path, corpus, short_run):
+    model = example("log_to_tracker")["main"](
+        config_of(tmp_path, corpus, SHORT), tmp_path / "run", str(tmp_path / "tb")
+    )
+    assert_identical(model.params, hiertx.load(short_run).params)
+    (events,) = (tmp_path / "tb").iterdir()
+    assert (events.read_bytes().count(b"train/loss"), events.read_bytes().count(b"dev/bleu")) == (
+        len(metrics(short_run)),
+        4,
+    )
+    printed = succeeds("evaluate", f"--workdir={tmp_path / 'run'}", "--json", "--beam=1", "--directions=tr-en").stdout
+    assert model.evaluate(split="test", beam=1, directions=["tr-en"]) == json.loads(printed)
+
+    config = hiertx.get_config(tmp_path / "config.py")
+    config.model.dropout = 0.3
+    with pytest.raises(hiertx.UserError, match="model.dropout"):
+        hiertx.train(config, tmp_path / "run")
+
+
+def test_a_model_needs_no_workdir(short_run, corpus):
+    loaded = hiertx.load(short_run)
+    model = hiertx.Model(loaded.config, loaded.params, loaded.routes, loaded.tokenizer, loaded.mesh, loaded.trained_on)
+    assert (
+        model.evaluate(data=corpus, beam=1, directions="tr-en")["mean"]
+        == loaded.evaluate(beam=1, directions="tr-en")["mean"]
+    )
+    with pytest.raises(hiertx.UserError, match="no workdir"):
+        model.evaluate()
+
+
+def test_another_optimizer_and_an_auxiliary_loss_train_and_resume(tmp_path, corpus):
+    z_loss, rows = example("auxiliary_loss")["z_loss"], []
+    config, hooks = (
+        hiertx.get_config(config_of(tmp_path, corpus, SHORT)),
+        {"optimizer": optax.adamw, "extra_loss": z_loss},
+    )
+    model = hiertx.train(config, tmp_path / "run", on_metrics=rows.append, **hooks)
+    assert [row | {"time": 0} for row in json.loads(json.dumps(rows))] == [
+        row | {"time": 0} for row in metrics(tmp_path / "run")
+    ]
+    # Over 640 nearly equal logits, the normaliser's log is a little above log(640).
+    assert 0.01 * np.log(640) ** 2 < rows[0]["extra_loss"] < 0.55 and rows[-1]["extra_loss"] < rows[0]["extra_loss"]
+    moments = Trainer(Workdir(tmp_path / "run"), Hooks(**hooks)).state.moments
+    assert moments["encoder_1"][0].count.tolist() == [20, 20] and hasattr(moments["encoder_1"][0], "nu")
+
+    for step in support.saved_steps(tmp_path / "run")[-1:]:
+        shutil.rmtree(tmp_path / "run" / "checkpoints" / str(step))
+    assert "another optimizer and extra_loss" in refusal("train", f"--workdir={tmp_path / 'run'}")
+    assert_identical(hiertx.train(config, tmp_path / "run", **hooks).params, model.params)
+
+
+def test_muon_trains_private_feed_forward_layers_on_rows_of_two_lengths_and_resumes(tmp_path, corpus):
+    keys = {"train.optimizer": "muon", "model.routed_parts": "feed_forward", "data.source_length": 56}
+    config = TINY | SHORT | keys | {"data.dir": corpus, "train.learning_rate": 0.02, "train.validate_every": 20}
+    model = hiertx.train(config, tmp_path)
+    assert metrics(tmp_path)[-1]["loss"] < metrics(tmp_path)[0]["loss"] - 0.5
+    layer = jax.device_get(model.params["encoder_1"])
+    assert (
+        len(layer["self_attention"]["output"]["kernel"]) == 1
+        and np.ptp(layer["feed_forward"]["expand"]["kernel"], 0).all()
+    )
+    shutil.rmtree(tmp_path / "checkpoints" / "20")
+    assert_identical(hiertx.train(None, tmp_path).params, model.params)
+
+
+def test_a_probe_finds_numbers_in_a_layers_tokens(tree_run, corpus):
+    assert example("probe_tokens")["main"](tree_run, "tr", "de", corpus / "dev.tr", "encoder_1") > 0.8
+
+
+def test_a_new_kind_of_layer_is_routed_trained_and_searched(tmp_path, corpus, monkeypatch):
+    monkeypatch.setattr(layers, "FeedForward", layers.FeedForward)
+    # No other test has this shape, so no program that was compiled for the usual layer is reused.
+    config = config_of(tmp_path, corpus, {"model.ffn_width": 20, "train.steps": 10, "train.log_every": 5})
+    model = example("gated_feed_forward")["main"](config, tmp_path / "run")
+    assert model.params["encoder_1"]["feed_forward"]["gate"]["kernel"].shape == (2, 16, 20)
+    first, last = metrics(tmp_path / "run")
+    assert (
+        last["loss"] < first["loss"] and len(model.translate(lines_of(corpus / "test.tr")[:2], "tr", "en", beam=1)) == 2
+    )
