@@ -2,8 +2,8 @@
 
 python examples/gated_feed_forward.py CONFIG WORKDIR
 
-The one file to change is `hiertx/model/layers.py`: put this class there in place of `FeedForward`. This script makes the
-same change in memory, before any model is built. A workdir holds no code, so loading the model needs the change too.
+The one file to change is `hiertx/model/layers.py`: put this class there in place of `FeedForward`. This script makes
+the same change in memory, before any model is built. A workdir holds no code, so loading needs the change too.
 """
 
 import sys
