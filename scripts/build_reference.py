@@ -25,6 +25,16 @@ NOTICE = "<!-- Written by scripts/build_reference.py. Change the source, and run
 LINE_LENGTH = 110
 # Public results mention these classes, but their members are private, or are on the config page.
 UNLISTED_TYPES = {"Workdir", "Request", "Config", "DataConfig", "ModelConfig", "TrainConfig", "MeshConfig"}
+# Only hiertx's own packages use the other members of these classes, so they may change.
+LISTED_MEMBERS = {
+    "Model": "config params routes tokenizer step workdir directions module route with_params translate n_best score "
+    "activations evaluate",
+    "Tokenizer": "size special encode_pair pad decode pieces is_piece",
+    "Transformer": "__call__",
+    "Routes": "encoder decoder",
+    "Side": "languages table tree block_counts",
+    "RowLengths": "source target",
+}
 
 CONFIG_INTRODUCTION = """\
 A config is an `ml_collections` file whose `get_config()` returns a `ConfigDict`. `hiertx config` lists the shipped
@@ -224,9 +234,11 @@ def members(definition: Definition) -> dict[str, Definition]:
             found[module.text(statement.target)] = Definition(module, statement)
         elif isinstance(statement, ast.FunctionDef) and statement.name == "__init__":
             found = attributes_set_in(module, statement) | found
-        elif isinstance(statement, ast.FunctionDef) and statement.name != "setup":  # Flax calls that one.
+        elif isinstance(statement, ast.FunctionDef):
             found[statement.name] = Definition(module, statement)
-    return {name: member for name, member in found.items() if not name.startswith("_") or name == "__call__"}
+    if node.name in LISTED_MEMBERS:
+        return {name: found[name] for name in LISTED_MEMBERS[node.name].split()}
+    return {name: member for name, member in found.items() if not name.startswith("_")}
 
 
 def attributes_set_in(module: Module, constructor: ast.FunctionDef) -> dict[str, Definition]:

@@ -40,13 +40,13 @@ def _add_config(parser: argparse.ArgumentParser, required: bool = False) -> None
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workdir", required=True, metavar="DIR")
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
     parser.add_argument("--step", type=int, help="a saved step (default: the best on dev)")
 
 
 def _add_direction(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--src", required=True, metavar="LANGUAGE")
-    parser.add_argument("--tgt", required=True, metavar="LANGUAGE")
+    parser.add_argument("--src", required=True, metavar="LANGUAGE", help="the source language")
+    parser.add_argument("--tgt", required=True, metavar="LANGUAGE", help="the target language")
 
 
 def _add_search(parser: argparse.ArgumentParser) -> None:
@@ -68,20 +68,20 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         return commands.add_parser(name, help=summary, description=summary)
 
     demo = command("demo", "the whole loop on a toy corpus, offline")
-    demo.add_argument("--workdir", required=True, metavar="DIR")
+    demo.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
     demo.add_argument("--steps", type=_positive, help="training steps (default: those of configs/demo.py)")
 
     config = command("config", "list the shipped configs, or print one to copy")
-    config.add_argument("name", nargs="?")
+    config.add_argument("name", nargs="?", help="the config to print")
 
     inspect = command("inspect", "show what a config would train on, and signs of bad data")
     _add_config(inspect)
     inspect.add_argument("--out", metavar="DIR", help="write the pairs that train would use, as SPLIT.SRC-TGT.tsv")
-    inspect.add_argument("--json", action="store_true")
+    inspect.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
     train = command("train", "prepare the data and train; run it again to resume")
     _add_config(train)
-    train.add_argument("--workdir", metavar="DIR")
+    train.add_argument("--workdir", metavar="DIR", help="the run's folder")
     train.add_argument("--dry_run", action="store_true", help="compile from shapes alone, and print sizes and costs")
     train.add_argument("--devices", type=_positive, help="with --dry_run: compile for this many virtual CPU devices")
     train.add_argument("--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job")
@@ -114,7 +114,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         "--hypotheses", action="append", default=[], metavar="PATH",
         help="compare with another system: a folder of SPLIT.SRC-TGT.hyp, or one direction's file; may be repeated",
     )  # fmt: skip
-    evaluate.add_argument("--json", action="store_true")
+    evaluate.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
     export = command("export", "write one direction as a CTranslate2 model")
     _add_model(export)
@@ -122,7 +122,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     export.add_argument("--dtype", choices=["float32", "int8"], default="float32", help="of the stored weights")
 
     average = command("average", "write a workdir whose model is the mean of the last checkpoints")
-    average.add_argument("--workdir", required=True, metavar="DIR")
+    average.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
     average.add_argument("--last", type=_positive, help="how many (default: train.keep_checkpoints)")
     strip = command("strip", "write a workdir with only what translating needs")
     _add_model(strip)
@@ -131,7 +131,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     analyze = command("analyze", "which languages a model treats as alike: matrices, figures, trees and a report")
     given = analyze.add_mutually_exclusive_group(required=True)
-    given.add_argument("--workdir", metavar="DIR")
+    given.add_argument("--workdir", metavar="DIR", help="the run's folder")
     given.add_argument("--activations", metavar="DIR", help="LAYER/LANGUAGE.npy from any model")
     analyze.add_argument("--out", metavar="DIR", help="default: WORKDIR/analysis")
     analyze.add_argument("--multiway", metavar="PREFIX", help="aligned files PREFIX.LANGUAGE (default: the dev sets)")
@@ -158,7 +158,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     study = command("study", "train and compare systems over seeds; run it again to go on")
     _add_config(study, required=True)
-    study.add_argument("--workdir", required=True, metavar="DIR")
+    study.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
     study.add_argument("--out", metavar="DIR", help="for tables, figures and the report (default: WORKDIR/results)")
     study.add_argument("--job", type=_job, metavar="K/N", help="do only part K of N, counting from 0")
     idle = study.add_mutually_exclusive_group()
@@ -167,7 +167,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     loop = command("loop", "train shared, derive trees, branch along them, and compare with full sharing")
     _add_config(loop, required=True)
-    loop.add_argument("--workdir", required=True, metavar="DIR")
+    loop.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
     loop.add_argument("--multiway", metavar="PREFIX", help="aligned files PREFIX.LANGUAGE (default: the dev sets)")
 
     for resuming in (demo, robustness, study, loop):
@@ -176,12 +176,12 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         )
 
     tree = command("tree", "draw a language tree, and the blocks that each language uses")
-    tree.add_argument("languages", nargs="*", metavar="LANGUAGE")
+    tree.add_argument("languages", nargs="*", metavar="LANGUAGE", help="default: those of data.directions")
     _add_config(tree)
 
     download = command("download", "fetch a corpus from its publisher")
-    download.add_argument("name", choices=["massive", "opus-100", "opus", "flores-200", "ntrex"])
-    download.add_argument("--out", required=True, metavar="DIR")
+    download.add_argument("name", choices=["massive", "opus-100", "opus", "flores-200", "ntrex"], help="the corpus")
+    download.add_argument("--out", required=True, metavar="DIR", help="the corpus folder")
     download.add_argument("--pairs", metavar="A-B,C-D", help="for opus-100 and opus, in OPUS's language codes")
     download.add_argument("--corpus", metavar="NAME[/VERSION]", help="for opus, as in Tatoeba or Europarl/v8")
     download.add_argument("--sha256", help="refuse an archive with another checksum")

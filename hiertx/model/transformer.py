@@ -41,7 +41,7 @@ class Output(NamedTuple):
     attention: dict[str, Float[Array, "*sentences heads queries keys"]]
 
 
-class Side(NamedTuple):
+class SideOutput(NamedTuple):
     """The result of the encoder or of the decoder."""
 
     top: Tokens
@@ -151,7 +151,7 @@ class Transformer(nn.Module):
             attention=encoded.attention | decoded.attention if attention else {},
         )
 
-    def encode(self, source: Ids, dropout: Dropout = NO_DROPOUT) -> Side:
+    def encode(self, source: Ids, dropout: Dropout = NO_DROPOUT) -> SideOutput:
         sentences = segments(source, self.special)
         mask, dropout = sentences.sees(sentences), dropout.first(source.shape[-1])
         embedded = x = dropout.at(0)(self.embedding(source, sentences.position, source.shape[-1]))
@@ -161,7 +161,7 @@ class Transformer(nn.Module):
             x = outputs[-1].states
         return _named("encoder", embedded, outputs, self.encoder_norm(x))
 
-    def decode(self, target: Ids, source: Ids, encoded: Tokens, dropout: Dropout = NO_DROPOUT) -> Side:
+    def decode(self, target: Ids, source: Ids, encoded: Tokens, dropout: Dropout = NO_DROPOUT) -> SideOutput:
         sentences, dropout = segments(target, self.special), dropout.first(target.shape[-1])
         mask, source_mask = sentences.sees_own_past(), sentences.sees(segments(source, self.special))
         inputs = decoder_inputs(target, self.special)
@@ -197,13 +197,13 @@ class Transformer(nn.Module):
         return self.embedding.logits(self.decoder_norm(x)[0]), updated
 
 
-def _named(side: str, embedded: Tokens, outputs: list[LayerOutput], top: Tokens) -> Side:
+def _named(side: str, embedded: Tokens, outputs: list[LayerOutput], top: Tokens) -> SideOutput:
     activations = {f"{side}_embeddings": embedded}
     attention: dict[str, Any] = {}
     for number, output in enumerate(outputs, start=1):
         activations[f"{side}_{number}"] = output.states if number < len(outputs) else top
         attention |= {f"{side}_{number}/{part}": weights for part, weights in output.attention.items()}
-    return Side(top, activations, attention)
+    return SideOutput(top, activations, attention)
 
 
 def computed_by(config: ModelConfig) -> ModelConfig:
