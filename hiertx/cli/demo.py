@@ -6,7 +6,7 @@ from etils import epath
 from hiertx.api.configs import read_request, shipped_configs
 from hiertx.cli import runtime
 from hiertx.cli.loop import run_loop
-from hiertx.data.toy_corpus import write_corpus
+from hiertx.data.toy_corpus import write_demo_corpus
 from hiertx.inference.model import load
 from hiertx.store.folders import adding_to
 from hiertx.store.workdir import Workdir
@@ -15,7 +15,6 @@ from hiertx.training.setup import directions_of
 
 log = logging.getLogger(__name__)
 
-_ROWS = {"train": 4000, "dev": 600, "test": 100}
 _TOY_DOMAIN = (
     "The demo's corpus is a toy domain: dates, durations, quantities, currencies and place names from Unicode CLDR. "
     "Its scores say nothing about real text."
@@ -28,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     corpus = workdir.root / "demo_corpus"
     log.info(_TOY_DOMAIN)
     with adding_to(corpus) as folder:
-        write_corpus(epath.Path(folder), _ROWS)
+        write_demo_corpus(epath.Path(folder))
     steps = [f"--config.train.steps={arguments.steps}"] if arguments.steps else []
     request = read_request(str(shipped_configs()["demo"]), [f"--config.data.dir={corpus}", *steps])
     run_loop(workdir, request, multiway=None, beam=1, keep_stale=arguments.keep_stale)
