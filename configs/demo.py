@@ -1,6 +1,7 @@
 """The model that `hiertx demo` takes through the loop: English into nine languages, and back.
 
-One small decoder layer is too little for ten languages, so a copy of it for each group of similar languages pays.
+One small decoder layer is too little for ten languages, so a copy of it for each group of languages pays. The gain
+comes from the extra weights: groups of unrelated languages gain too.
 """
 
 from ml_collections import ConfigDict
