@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import tempfile
 
@@ -10,6 +11,9 @@ allocator.keep_pages()
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    # It halves the time to compile. XLA aborts on a flag that it does not know, hence the version.
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 _CACHE = tempfile.TemporaryDirectory(prefix="hiertx-tests-")
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("HIERTX_TEST_CACHE", _CACHE.name)
 
@@ -28,6 +32,15 @@ import support  # noqa: E402
 from etils import epath  # noqa: E402
 
 from hiertx.data.toy_corpus import write_corpus  # noqa: E402
+
+_TRAINED = {"tree_run", "shared_run", "short_run"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _TRAINED & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -98,7 +98,8 @@ def shape_notes(config: ModelConfig, routes: Routes) -> list[str]:
         count, layers = len(side.languages), len(side.table)
         asked = block_counts(config, name)
         has_choice = any(1 < blocks < count for blocks in asked) if asked else layers > 2
-        if count > 2 and not has_choice:
+        shared_on_purpose = set(asked) == {1}
+        if count > 2 and not has_choice and not shared_on_purpose:
             notes.append(
                 f"With {layers} {name} layer(s), every tree gives the same routes: each layer is private to one "
                 f"language or shared by all. For the tree to matter, use model.{name}_layers=3 or more, or give a "

@@ -153,6 +153,12 @@ def initial_state(recipe: Recipe, seed: int) -> State:
     return jax.jit(_fresh_state, static_argnums=0, out_shardings=shardings_of(state_shapes(recipe)))(recipe, seed)
 
 
+def state_from(recipe: Recipe, parameters: Params) -> State:
+    """Given weights, and an optimizer that has seen no step."""
+    moments = functools.partial(recipe.optimizer.initial_moments, recipe.module.sharing)
+    return State(parameters, jax.jit(moments, out_shardings=shardings_of(state_shapes(recipe).moments))(parameters))
+
+
 @functools.lru_cache(maxsize=_PROGRAMS_KEPT)
 def compile_step(recipe: Recipe, shape: BatchShape) -> jax.stages.Compiled:
     """Compiles from shapes alone. The result cannot compile again: it refuses any other shape."""

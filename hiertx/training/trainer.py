@@ -36,7 +36,7 @@ from hiertx.training.reporter import Reporter
 from hiertx.training.rerouting import branching, reroute
 from hiertx.training.setup import set_up
 from hiertx.training.signals import stop_requests
-from hiertx.training.step import Outcome, Recipe, State, compile_step, initial_state, state_shapes
+from hiertx.training.step import Outcome, Recipe, State, compile_step, initial_state, state_from, state_shapes
 from hiertx.training.validation import validate
 
 log = logging.getLogger(__name__)
@@ -99,22 +99,18 @@ class Trainer:
         return State(parameters=items["parameters"], moments=items["moments"]), progress
 
     def _started(self) -> tuple[State, Progress]:
-        state, config = initial_state(self.recipe, self.config.seed), self.config.train
+        config = self.config.train
         if not config.init_from:
             has_branches = bool(self.recipe.module.sharing.routed_columns())
-            return state, Progress(sharing=config.shared_first > 0 and has_branches)
+            progress = Progress(sharing=config.shared_first > 0 and has_branches)
+            return initial_state(self.recipe, self.config.seed), progress
         workdir = Workdir.open(config.init_from)
         parent = load_model(workdir, mesh=self.mesh)
         assert parent.step is not None
         log.info("Starting from step %d of %s", parent.step, workdir.root)
         params = reroute(parent, self.model.routes, self.config, self.model.tokenizer).params
         taken = parent.step + Checkpoints(workdir).progress(parent.step).schedule_offset
-        if self._hooks.optimizer:
-            # Some optimizers start their state from the weights.
-            moments = functools.partial(self.recipe.optimizer.initial_moments, self.recipe.module.sharing)
-            placed = sharding.for_weights(state.moments, self.mesh)
-            state = state._replace(moments=jax.jit(moments, out_shardings=placed)(params))
-        return state._replace(parameters=params), Progress(schedule_offset=taken if config.continue_schedule else 0)
+        return state_from(self.recipe, params), Progress(schedule_offset=taken if config.continue_schedule else 0)
 
     @functools.cached_property
     def _packed(self) -> dict[Direction, Packed]:
