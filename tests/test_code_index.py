@@ -1,8 +1,10 @@
 import pytest
+import support
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hiertx.config import ModelConfig
+from hiertx.data.corpus import CorpusFolder
 from hiertx.languages import codes
 from hiertx.languages.routing import build_routes
 
@@ -75,6 +77,7 @@ def test_any_text_may_be_indexed(known, code):
     assert all(index.match(each) == index.find(each) == each for each in known)
     assert index.match(code) == codes.match(code, known)
     assert {index.find(code), *index.near(code)} <= {None, *known}
+    assert {name for name in known if codes.Index([name]).find(code)} <= set(index.candidates(code))
 
 
 def test_sentences_are_not_kept():
@@ -93,3 +96,19 @@ def test_many_languages_are_each_examined_a_few_times(monkeypatch):
     tree = "(" + ",".join(f"deu_{number}" for number in range(999)) + ");"
     assert build_routes(ModelConfig(source_tree=tree), languages, ["en"]).encoder.block_counts[0] == 999
     assert len(examined) < 20 * 999
+
+
+def test_finding_the_files_of_many_varieties_of_one_language_takes_linear_work(tmp_path, monkeypatch):
+    examined = []
+    identity = codes.identity
+    monkeypatch.setattr(codes, "identity", lambda code: examined.append(code) or identity(code))
+
+    def work(count):
+        directions = [codes.Direction(f"de_{number}", "en") for number in range(count)]
+        files = {f"train.{each}.{code}": ["text"] for each in directions for code in each}
+        folder = CorpusFolder(support.write(tmp_path / str(count), files))
+        examined.clear()
+        assert [folder.require("train", each).paths[0].name for each in directions] == list(files)[::2]
+        return len(examined)
+
+    assert work(40) <= 4 * work(10)

@@ -142,7 +142,7 @@ class CorpusFolder:
 
     def _pairs_for(self, order: Sequence[str]) -> dict[str, str]:
         """For each stem that has files of these two languages in this order, how their names spell the pair."""
-        firsts, seconds = (codes.distinct([code, *self._spellings.near(code)]) for code in order)
+        firsts, seconds = map(self._spellings.candidates, order)
         halves: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
         for first, second in itertools.product(firsts, seconds):
             for stem, pair in self._pairs.get(first, {}).get(second, ()):

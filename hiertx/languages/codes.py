@@ -154,6 +154,14 @@ class Index:
             return _only([name for name, variety in same_language.items() if variety.written == wanted.written])
         return _only(list(same_language) or self._stand_ins(wanted))
 
+    def candidates(self, code: str) -> list[str]:
+        """Every name that `find` could give for `code` if some of the others were missing."""
+        found = [code, *self._by_spelling.get(tuple(_subtags(code)), []), *self._by_identity.get(identity(code), [])]
+        if _CODE.fullmatch(code):
+            wanted = _variety(code)
+            found += [*self._written_alike(wanted.language, wanted), *self._stand_ins(wanted)]
+        return distinct(found)
+
     def near(self, code: str) -> list[str]:
         """The names for the language or macrolanguage of `code` in any script, region or variety, for a message."""
         if not _CODE.fullmatch(code):
