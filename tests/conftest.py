@@ -33,7 +33,7 @@ from etils import epath  # noqa: E402
 
 from hiertx.data.toy_corpus import write_corpus  # noqa: E402
 
-_TRAINED = {"tree_run", "shared_run", "short_run"}
+_TRAINED = {"tree_run", "shared_run", "short_run", "scored"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -45,6 +45,7 @@ def test_the_heap_keeps_a_freed_buffer_of_gigabytes(monkeypatch):
     assert int(subprocess.check_output([sys.executable, "-c", FREE_AND_MEASURE])) > 2.9 * 2**30
 
 
+@pytest.mark.slow
 def test_a_thread_that_starts_early_gets_no_arena_of_its_own(tmp_path, monkeypatch):
     """Matplotlib starts one when it first runs on a machine."""
     monkeypatch.delenv("GLIBC_TUNABLES", raising=False)

@@ -103,6 +103,7 @@ def test_every_score_has_its_rank_and_baseline_and_labels_stay_text(planted, res
     assert (results / "figures" / "map_activations_script.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_the_report_in_a_browser(results):
     flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright:
@@ -153,6 +154,7 @@ def test_arrays_give_what_their_folder_gave_and_nothing_is_written(planted, resu
     assert analysis.report is None and not list(tmp_path.iterdir()) and not capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_analysis_shows_inline_and_saves_later(planted, tmp_path):
     turkish, azerbaijani = (np.load(planted / "layer10" / f"{code}.npy") for code in ("tr", "az"))
     analysis = hiertx.analyze({"top": {"tr": turkish, HOSTILE: azerbaijani}}, subsamples=0)
@@ -244,6 +246,7 @@ def test_bad_activations_are_named(planted, tmp_path, array, message):
     assert message in refused and "tr.npy" in refused
 
 
+@pytest.mark.slow
 def test_two_languages_and_few_sentences_give_a_tree_and_a_warning(planted, tmp_path):
     flags = ["--languages=tur,az", "--sentences=30", "--layer=layer2"]
     assert "too few" in succeeds("analyze", f"--activations={planted}", f"--out={tmp_path}", *flags).stderr

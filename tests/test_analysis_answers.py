@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 
-import hiertx
 from hiertx.analysis.clustering import derive_tree
 from hiertx.analysis.findings import Findings, Measured, Subject
 from hiertx.analysis.layer_scores import LayerScores, Measure
 from hiertx.analysis.views import View
+from hiertx.api.analysis import Analysis
 
 # Turkic and Slavic, each in two scripts.
 LANGUAGES = ["tr", "az", "kk", "tt", "pl", "cs", "ru", "uk"]
@@ -36,7 +36,7 @@ def measured(excess, languages=LANGUAGES, sentences=500, support=1.0, subsamples
 
 def says(trained, untrained=None, subject=Subject.SHARED_MODEL):
     findings = Findings("made up", subject, Measure(), [trained], [untrained] if untrained else [])
-    return dict(line.split(": ", 1) for line in hiertx.Analysis(findings).summary.splitlines())
+    return dict(line.split(": ", 1) for line in Analysis(findings).summary.splitlines())
 
 
 def test_families_are_found_but_not_credited_to_training_without_the_untrained_model():

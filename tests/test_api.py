@@ -69,6 +69,7 @@ def test_a_model_needs_no_workdir(short_run, corpus):
         model.evaluate()
 
 
+@pytest.mark.slow
 def test_another_optimizer_and_an_auxiliary_loss_train_and_resume(tmp_path, corpus):
     z_loss, rows = example("auxiliary_loss")["z_loss"], []
     config, hooks = (
@@ -90,6 +91,7 @@ def test_another_optimizer_and_an_auxiliary_loss_train_and_resume(tmp_path, corp
     assert_identical(hiertx.train(config, tmp_path / "run", **hooks).params, model.params)
 
 
+@pytest.mark.slow
 def test_muon_trains_private_feed_forward_layers_on_rows_of_two_lengths_and_resumes(tmp_path, corpus):
     keys = {"train.optimizer": "muon", "model.routed_parts": "feed_forward", "data.source_length": 56}
     config = TINY | SHORT | keys | {"data.dir": corpus, "train.learning_rate": 0.02, "train.validate_every": 20}
@@ -108,6 +110,7 @@ def test_a_probe_finds_numbers_in_a_layers_tokens(tree_run, corpus):
     assert example("probe_tokens")["main"](tree_run, "tr", "de", corpus / "dev.tr", "encoder_1") > 0.8
 
 
+@pytest.mark.slow
 def test_a_new_kind_of_layer_is_routed_trained_and_searched(tmp_path, corpus, monkeypatch):
     monkeypatch.setattr(layers, "FeedForward", layers.FeedForward)
     # No other test has this shape, so no program that was compiled for the usual layer is reused.

@@ -40,6 +40,7 @@ def processes():
         process.communicate()
 
 
+@pytest.mark.slow
 def test_kills_change_nothing(tmp_path):
     script = [sys.executable, ROOT / "scripts" / "kill_and_resume.py", tmp_path, "--kills=3"]
     result = subprocess.run(script, capture_output=True, text=True)
@@ -47,6 +48,7 @@ def test_kills_change_nothing(tmp_path):
     assert int(re.search(r"After 3 kills in (\d+) steps", result.stdout)[1]) >= 10
 
 
+@pytest.mark.slow
 def test_a_live_run_refuses_a_second_serves_translations_and_saves_on_sigterm(tmp_path, corpus, processes):
     flags = train_flags(tmp_path, corpus, ENDLESS)
     processes.append(live := spawn("train", *flags))
@@ -88,6 +90,7 @@ def test_two_hosts_survive_the_death_of_one_and_match_one_process(tmp_path, corp
     assert_close(latest(tmp_path)[0].parameters, latest(short_run)[0].parameters, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_refusal_on_the_leader_reaches_every_host(tmp_path, corpus, processes):
     processes += two_hosts(train_flags(tmp_path, corpus, {"mesh.data": -1, "data.directions": "tr-fr"}))
     for host in processes:
@@ -182,6 +185,7 @@ def test_a_newer_format_is_refused_by_name(run):
     assert "format version 99" in refusal("evaluate", f"--workdir={run}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_workdir_of_each_format_opens_whole(tmp_path, version):
     run = shutil.copytree(ROOT / "tests" / "fixtures" / f"workdir_v{version}", tmp_path / "run")

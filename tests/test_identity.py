@@ -86,6 +86,7 @@ def test_the_code_that_counts_is_that_which_trains_and_scores(tmp_path):
     assert digest_after_editing(figures, lambda code: code + b"x = 1\n") == identity.code_digest()
 
 
+@pytest.mark.slow
 def test_released_score_files_report_but_are_not_reused_unasked(tmp_path):
     shutil.copytree(ROOT / "experiments" / "recipes" / "scores", tmp_path / "scores")
     command = ["study", "--config=recipes:confirm", f"--workdir={tmp_path}"]

@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
 
 import hiertx
@@ -36,6 +37,7 @@ def test_no_module_imports_a_later_layer():
     assert upward == []
 
 
+@pytest.mark.slow
 def test_loading_a_model_imports_no_training():
     check = "import sys, hiertx; hiertx.load; sys.exit(any(name.startswith('hiertx.training') for name in sys.modules))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -186,7 +186,7 @@ def test_the_tree_command_shows_blocks_and_parameters():
     shown = succeeds("tree", "--config=default", "--config.data.directions=az-en,tr-de,pl-de").stdout
     # Four 128 x 128 projections, the feed-forward layer with its biases, and two norms.
     block = 4 * 128 * 128 + 2 * 128 * 512 + 512 + 128 + 4 * 128
-    assert f"Encoder: 6 blocks (3 + 2 + 1) of {block:,} parameters" in shown
+    assert f"Encoder: 6 blocks (3 + 2 + 1), with {6 * block:,} parameters in all" in shown
     assert "Decoder: 4 blocks (1 + 1 + 2)" in shown and "az+tr" in shown
     assert "Oghuz" in succeeds("tree", "TR", "az", "sr-Cyrl").stdout
     assert "qqq" in refusal("tree", "tr", "qqq")

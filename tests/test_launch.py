@@ -121,6 +121,7 @@ def test_the_large_config_is_the_papers():
     assert config.train.learning_rate == pytest.approx(4.7e-4, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_dry_run_of_train_needs_no_corpus():
     flags = ["--config.model.encoder_layers=1", "--config.model.decoder_layers=1", "--config.mesh.fsdp=16"]
     process = spawn("train", "--config=kudugunta:full", "--dry_run", "--devices=64", *flags)

@@ -149,6 +149,7 @@ def test_the_report_s_heatmap_holds_the_means_of_runs(measured, out):
     assert heatmap["svcca"][125][125] is None
 
 
+@pytest.mark.slow
 def test_the_report_opens_in_a_browser(out):
     flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright:

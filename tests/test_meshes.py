@@ -57,6 +57,7 @@ def on_one_device():
     return three_steps({})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -72,6 +73,7 @@ def test_every_mesh_gives_the_single_device_loss_and_weights(on_one_device, sett
     assert_close(three_steps(settings), on_one_device, 2e-5)
 
 
+@pytest.mark.slow
 def test_gradients_and_collectives_do_not_grow_with_the_languages():
     mesh = {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": 2}
     few, many = (build(mesh, (count, count))[-1] for count in (16, 100))
@@ -85,6 +87,7 @@ def test_gradients_and_collectives_do_not_grow_with_the_languages():
     assert many.memory_analysis().alias_size_in_bytes > 5 * few.memory_analysis().alias_size_in_bytes
 
 
+@pytest.mark.slow
 def test_bytes_per_device_fall_as_the_fsdp_axis_grows():
     wide = {"model.width": 128, "model.ffn_width": 256, "mesh.data": -1}
     memory = [build(wide | {"mesh.fsdp": size})[-1].memory_analysis() for size in (1, 8)]

@@ -87,6 +87,7 @@ def test_attention_weights_sum_to_one_and_see_neither_padding_nor_the_future(ids
     assert not cross[1][..., ids[0][1] == 0].any() and not np.triu(own, 1).any() and own[1, :, 1, 0].all()
 
 
+@pytest.mark.slow
 def test_it_works_under_grad_jvp_and_vmap(model, ids, output):
     route, tangent = model.route(src="az", tgt="en"), reference_model.random_like(model.params, seed=1)
 
@@ -121,6 +122,7 @@ def test_it_initialises_and_names_a_wrong_shape(model, ids):
         model.tokenizer.encode_pair("a", "b", src="tr", tgt="fr")
 
 
+@pytest.mark.slow
 def test_only_the_routed_parts_have_blocks_and_rerouting_keeps_every_output(ids):
     keys = {"model.routed_parts": "feed_forward", "model.encoder_blocks": "1,3"}
     partly = random_model(keys)

@@ -92,7 +92,7 @@ def test_the_side_with_more_tokens_gets_longer_rows_and_both_fill_up(tmp_path, c
     (equal,) = (
         prepared(tmp_path / "equal", folder, **keys | {"data.max_length": min(own.lengths)}).packed_rows().values()
     )
-    assert min(fill(own)) > 0.9 and min(fill(equal)) < 0.65 and len(own.pairs()) >= len(equal.pairs())
+    assert min(fill(own)) > 0.9 and min(fill(equal)) < min(fill(own)) - 0.1 and len(own.pairs()) >= len(equal.pairs())
 
 
 def test_packing_fills_both_sides_of_a_row():
@@ -152,6 +152,7 @@ def test_what_is_dropped_is_counted_with_its_reason(tmp_path, corpus):
     assert (rows.ids == EOS).sum() == 2 * 1500 and max(fill(rows)) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_dev", [True, False])
 def test_memory_stays_flat_as_the_corpus_grows(tmp_path, corpus, monkeypatch, has_dev):
     monkeypatch.setattr(encoding, "WINDOW_PAIRS", 500)

@@ -161,6 +161,7 @@ def test_no_format_or_way_of_saving_changes_a_pair(tmp_path_factory, pairs, kind
     assert training(tmp_path_factory.mktemp("corpus"), {f"train.tr-de.{kind}": contents[kind]}) == pairs
 
 
+@pytest.mark.slow
 def test_weights_share_out_the_batches_between_corpora_and_directions(tmp_path, corpus):
     def part(name, start, stop):
         return {

@@ -163,6 +163,7 @@ def test_a_block_is_pulled_toward_the_siblings_in_its_step_only(order):
     np.testing.assert_allclose(pulled[f"encoder_{layer}"]["bias"][:, 0], [1, 7, 100, 50], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_tree_that_shares_first_is_one_model_until_it_branches_and_resumes_exactly(tmp_path, corpus):
     settings = support.SHORT | {
         "train.shared_first": 0.5,

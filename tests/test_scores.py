@@ -99,6 +99,7 @@ def test_several_references_count(tmp_path, short_run, answers, stem):
     assert lines_of(tmp_path / "out" / "test.tr-en.ref2") == references[f"{stem}.en.1"]
 
 
+@pytest.mark.slow
 def test_a_workdir_keeps_its_sets_as_written_and_format_1_reads_them_again(tmp_path):
     files = {"test.tr": ["bir", "", "iki"], "test.en": [YORUBA[0], "x", YORUBA[1]]}
     corpus = write(tmp_path / "data", files | {f"train.{code}": list("abcdefghijkl") for code in ("tr", "en")})
@@ -172,6 +173,7 @@ def test_chance_bleu_does_not_choose_the_checkpoint():
     assert progress.best_step == 3
 
 
+@pytest.mark.slow
 def test_fine_tuning_on_short_text_keeps_the_longer_limit(tmp_path, corpus):
     long = {f"{split}.{code}": ["ab cd " * 20, "ab"] for split in ("train", "dev") for code in ("tr", "en")}
     keys = {"data.directions": "tr-en", "train.steps": 0}

@@ -30,6 +30,7 @@ def search(parameters, words, beams, limits, alpha):
     return jax.device_get(found.rows.finished)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [0.0, 1.0, 3.0])
 def test_a_wide_beam_is_exhaustive_search(alpha):
     parameters = reference_model.random_like(param_shapes(MODEL), seed=3, scale=0.5)
@@ -49,6 +50,7 @@ def test_a_wide_beam_is_exhaustive_search(alpha):
         assert np.isneginf(found.scores[row, len(order) :]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_cached_greedy_search_matches_uncached(seed):
     parameters = reference_model.random_like(param_shapes(MODEL), seed, scale=0.5)
@@ -66,6 +68,7 @@ def test_cached_greedy_search_matches_uncached(seed):
         assert found.scores[row, 0] == pytest.approx(total / ((6 + position) / 6), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_reused_rows_and_a_short_first_try_change_nothing(monkeypatch):
     model = MODEL.clone(vocab_size=640, mesh=make_mesh(MeshConfig(data=1)))
     tokenizer = learn_vocabulary(["ab"], [], 300, "bpe")

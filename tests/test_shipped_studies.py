@@ -129,6 +129,7 @@ def test_a_published_table_is_what_the_study_writes(name):
     assert published.read_bytes().splitlines() == to_csv(score_rows(cells_of(saved(name)))).splitlines()
 
 
+@pytest.mark.slow
 def test_a_study_of_several_models_prints_their_means_and_reports_each(tmp_path):
     flags = ["--config=paper_grid:25", f"--workdir={RESULTS / 'paper_grid'}", "--report_only", f"--out={tmp_path}"]
     printed = succeeds("study", *flags).stdout

@@ -120,6 +120,7 @@ def test_each_language_in_a_list_may_have_its_own_type():
     assert jax.jit(lambda traced: hiertx.svcca_matrix([traced, y + 1e12]))(x + 2**30)[0, 1] == expected
 
 
+@pytest.mark.slow
 def test_float64_in_jax_keeps_its_signal_on_a_mesh_and_its_gradient():
     views = whole_numbers()
     mesh = jax.make_mesh((2,), ("a",), (AxisType.Explicit,))

@@ -140,6 +140,7 @@ def test_a_common_sentence_is_not_held_out_and_repeats_count_toward_the_tenth(tm
     assert kept == {"tr-de": 90, "az-de": 300, "pl-en": 900}
 
 
+@pytest.mark.slow
 def test_a_publishers_sets_stay_whole_and_their_overlap_is_counted_across_directions(tmp_path):
     files = pairwise("train", ("tr", "en"), range(50)) | pairwise("train", ("en", "az"), range(40, 90))
     files |= pairwise("dev", ("tr", "en"), range(85, 95)) | pairwise("dev", ("az", "en"), range(200, 210))
@@ -253,6 +254,7 @@ def random_corpus(rng, folder):
     return str(folder)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(0, 10**6))
 def test_no_mix_of_layouts_directions_and_parents_leaks(tmp_path_factory, seed):

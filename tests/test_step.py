@@ -74,10 +74,12 @@ def expected(parameters, groups):
     return jax.tree.map(lambda *parts: np.sum(parts, axis=0), *each)
 
 
+@pytest.mark.slow
 def test_the_untuned_model_matches_the_plain_reference(parameters, batch, expected):
     assert_close(LOSS_AND_GRADIENTS(MODEL.clone(tuned=False), parameters, batch), expected, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_loss_and_gradients_match_the_plain_reference(parameters, batch, expected, on_cpu, monkeypatch):
     monkeypatch.setattr(backend, "is_cpu", lambda: on_cpu)
@@ -94,6 +96,7 @@ def test_loss_and_gradients_match_the_plain_reference(parameters, batch, expecte
     assert 0 < np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)
 
 
+@pytest.mark.slow
 def test_weights_scale_each_groups_loss_and_gradient_but_not_the_token_count(state, batch):
     def weighted(weights):
         return jax.device_get(LOSS_AND_GRADIENTS(MODEL, state.parameters, batch._replace(weights=weights)))

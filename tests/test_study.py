@@ -216,6 +216,7 @@ def test_a_systems_name_stays_text_in_every_format(study):
     assert "&lt;b&gt;50%_a" in page and "<b>50" not in page and page.count("<img") == 3
 
 
+@pytest.mark.slow
 def test_a_study_goes_on_from_its_score_files_alone(tmp_path, study, corpus):
     shutil.copytree(study / "work" / "scores", tmp_path / "scores")
     assert all(path.stat().st_size < 5000 for path in (tmp_path / "scores").iterdir())
@@ -229,6 +230,7 @@ def test_a_study_goes_on_from_its_score_files_alone(tmp_path, study, corpus):
     assert "hiertx study" in refusal("train", *study_flags(study, tmp_path)[1:])
 
 
+@pytest.mark.slow
 def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, tmp_path_factory, monkeypatch):
     # A barely trained model rambles to the length limit, so few sentences and a greedy search keep this quick.
     monkeypatch.setattr(SearchOptions, "beam", 1)

@@ -1,6 +1,6 @@
 import pytest
 
-from hiertx.data.vocabulary import learn_vocabulary
+from hiertx.data.vocabulary import grown, learn_vocabulary
 from hiertx.errors import UserError
 
 pytestmark = pytest.mark.parametrize("kind", ["bpe", "unigram"])
@@ -22,5 +22,5 @@ def test_any_size_is_an_upper_bound_for_any_sample(kind, sample, size):
 
 def test_growing_takes_any_number_of_pieces_and_any_sample(kind):
     vocabulary = learn_vocabulary(["ein Satz"], ["de"], 300, kind)
-    assert "д" in vocabulary.grown(["ru"], ["да"], 3_000_000_000).pieces()
-    assert vocabulary.grown(["ru"], ["▁"], 100).pieces()[-1] == "<2ru>"
+    assert "д" in grown(vocabulary, ["ru"], ["да"], 3_000_000_000).pieces()
+    assert grown(vocabulary, ["ru"], ["▁"], 100).pieces()[-1] == "<2ru>"

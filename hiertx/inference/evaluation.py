@@ -73,7 +73,7 @@ def evaluate(model: "Model", request: EvaluationRequest, out: epath.PathLike | N
     if not folder:
         return scores
     made_from = {
-        "weights": int(checksum(model.params)),
+        "weights": checksum(model.params),
         "data": request.data and str(request.data),
         "text": digest({str(direction): vars(lines) for direction, lines in sets.items()}),
         "search": [request.options.beam, request.options.length_penalty],

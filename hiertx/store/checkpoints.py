@@ -30,10 +30,15 @@ class _Replaced(Exception):
 
 
 @jax.jit
-def checksum(tree: PyTree) -> UInt32[Array, ""]:
+def _sum_of_words(array: Array) -> UInt32[Array, ""]:
+    words = array if array.dtype.itemsize == 4 else array.astype(jnp.float32)
+    return jax.lax.bitcast_convert_type(words, jnp.uint32).sum()
+
+
+def checksum(tree: PyTree) -> int:
     """A flipped bit inside a data file can load without complaint. An integer sum is the same on every mesh."""
-    words = [leaf if leaf.dtype.itemsize == 4 else leaf.astype(jnp.float32) for leaf in jax.tree.leaves(tree)]
-    return jnp.stack([jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in words]).sum()
+    # Array by array, since few shapes occur, and one program for the whole tree takes seconds to compile.
+    return sum(int(_sum_of_words(leaf)) for leaf in jax.tree.leaves(tree)) % 2**32
 
 
 def _with_arrays(items: Mapping[str, PyTree]) -> dict[str, PyTree]:
@@ -65,7 +70,7 @@ class Checkpoints:
         items = _with_arrays(items)
         record = {
             "progress": dataclasses.asdict(progress),
-            "checksums": {k: int(checksum(v)) for k, v in items.items()},
+            "checksums": {k: checksum(v) for k, v in items.items()},
         }
         arrays = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
         try:
@@ -119,7 +124,7 @@ class Checkpoints:
             args = ocp.args.Composite(**{name: ocp.args.StandardRestore(tree) for name, tree in shapes.items()})
             restored = checkpointer.restore(self._folder / str(step), args=args)
         for name in shapes:
-            if int(checksum(restored[name])) != checksums[name]:
+            if checksum(restored[name]) != checksums[name]:
                 raise ValueError(f"its {name} do not match their checksum")
         return wanted | {name: restored[name] for name in shapes}
 
