@@ -33,13 +33,13 @@ from etils import epath  # noqa: E402
 
 from hiertx.data.toy_corpus import write_corpus  # noqa: E402
 
-_TRAINED = {"tree_run", "shared_run", "short_run", "scored"}
+_SLOW_FIXTURES = {"tree_run", "shared_run", "short_run", "study", "results", "on_one_device"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if _TRAINED & set(item.fixturenames):
+        if _SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

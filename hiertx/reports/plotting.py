@@ -112,5 +112,9 @@ def save_figures(figures: Mapping[str, ReportFigure], folder: epath.Path) -> dic
     images = as_pngs(figures)
     for name, figure in figures.items():
         (folder / f"{name}.png").write_bytes(images[name])
+        # The PNG's layout serves the PDF too. Laying a figure out takes as long as drawing it.
+        engine = figure.get_layout_engine()
+        figure.set_layout_engine("none")
         (folder / f"{name}.pdf").write_bytes(figure.as_bytes("pdf"))
+        figure.set_layout_engine(engine)
     return images
