@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from rich.console import Console, RenderableType
 from rich.table import Table
 
-STDERR = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+# In a notebook, rich would make each line an HTML output, and ask for ipywidgets to show a bar.
+STDERR = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False)
 
 
 class _Handler(logging.Handler):

@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0, help="of the languages and of the model")
     given = parser.parse_args()
-    hiertx.set_up_process(logs=False)
+    hiertx.set_up_process()
     write_corpus(given.workdir / "corpus", given.seed)
     request = Request(SETTINGS | {"data.dir": str(given.workdir / "corpus"), "seed": given.seed})
     print_loop(hiertx.loop(request, given.workdir, beam=1))

@@ -170,6 +170,7 @@ def test_a_corpus_that_changed_is_named(tmp_path, corpus, run):
     assert "train.az has changed" in refusal("train", f"--workdir={run}", f"--config.data.dir={changed}")
 
 
+@pytest.mark.slow
 def test_many_non_finite_steps_stop_the_run_and_reach_no_checkpoint(tmp_path, corpus):
     settings = SHORT | {"train.learning_rate": 1e30, "train.max_skipped_steps": 4, "train.checkpoint_every": 2}
     result = support.cli("train", *train_flags(tmp_path, corpus, settings))
