@@ -30,7 +30,7 @@ class Reporter:
             console=STDERR,
             transient=True,
             speed_estimate_period=300,
-            disable=not (STDERR.is_terminal or STDERR.is_jupyter),
+            disable=not STDERR.is_terminal,
         )
         self._task = self._bar.add_task("", completed=first_step)
         self._bar.start()
