@@ -47,9 +47,12 @@ def main() -> None:
     (job / "sentences.json").write_text(json.dumps([{"text": pair[0]} for pair in bench.pairs("test")[:_SENTENCES]]))
 
     trainers = {name: _moved_to(path, bench.trainer(_WINDOW_STEPS, {})) for name, path in checkouts.items()}
-    decoders = {
-        name: _moved_to(path, bench.worker("decode", model, job, _BATCH_SIZE)) for name, path in checkouts.items()
-    }
+    decoders = {}
+    for name, path in checkouts.items():
+        worker = bench.worker("decode", model, job, _BATCH_SIZE)
+        # Checkouts differ in whether their worker sets the allocator. With this variable, neither does.
+        worker.command = ["env", "GLIBC_TUNABLES=", *worker.command]
+        decoders[name] = _moved_to(path, worker)
     results = {
         "training": in_turn(trainers, given.rounds),
         "decoding": in_turn(decoders, given.rounds),
