@@ -110,11 +110,12 @@ def adding_to(path: epath.PathLike) -> Iterator[Path]:
     folder = _folder(path)
     with _scratch(folder) as scratch:
         yield scratch / "new"
-        present = [name for name in _names(scratch / "new") if (folder / name).exists()]
+        names = _names(scratch / "new")
+        present = [name for name in names if (folder / name).exists()]
         for name in present:
             if _digest(folder / name) != _digest(scratch / "new" / name):
                 raise UserError(f"{folder / name} exists and holds other text. Choose an empty folder for --out.")
-        _publish(scratch, folder, [name for name in _names(scratch / "new") if name not in present], {})
+        _publish(scratch, folder, [name for name in names if name not in present], {})
 
 
 class _Part(NamedTuple):
@@ -196,8 +197,10 @@ class ResultFolder:
         leaving = set(worth_keeping)
         for name, part in parts.items():
             if name not in kept:
-                leaving |= self._unchanged(part)
-                worth_keeping |= self._unchanged(part) if part.made_from != new.made_from else set()
+                unchanged = self._unchanged(part)
+                leaving |= unchanged
+                if part.made_from != new.made_from:
+                    worth_keeping |= unchanged
         if not self._is_default:
             return {name: trash / name for name in leaving}
         if not parts:
