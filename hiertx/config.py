@@ -16,6 +16,12 @@ from hiertx.errors import UserError, suggestion
 
 MAX_ROW_LENGTH = 1024
 LAYER_PARTS = ("self_attention", "cross_attention", "feed_forward")
+# The keys of `model` that say what its weights are and what they compute. A run shares them with its parent.
+SHAPE_KEYS = (
+    *("width", "ffn_width", "heads", "encoder_layers", "decoder_layers"),
+    *("norm", "positions", "max_positions", "embedding_norm", "scale_embeddings"),
+    *("activation", "attention_bias", "logit_bias"),
+)
 _MAX_INT32 = 2**31 - 1
 
 
@@ -29,7 +35,10 @@ class DataConfig:
     dev_dir: str = key("", "The folder with the dev sets, if it is not `data.dir`.")
     test_dir: str = key("", "The folder with the test sets, if it is not `data.dir`.")
     weights: str = key("", "Weights of corpora, as in `Europarl=0.5,Tatoeba=3`. The others have 1.")
-    directions: str = key("", "What to translate, as in `tr-de,az-de`.")
+    directions: str = key(
+        "", "What to translate, as in `tr-de,az-de`. `*-en` and `en-*` stand for all that the corpus has."
+    )
+    tokenizer: str = key("", "A SentencePiece model of your own, used in place of learning a vocabulary.")
     vocab_size: int = key(
         4000, "The most pieces in the vocabulary, including 256 bytes and a tag for each language.", high=1_000_000
     )
@@ -98,6 +107,29 @@ class ModelConfig:
         "Which parts of a layer follow the tree: one or more of `self_attention`, `cross_attention` and "
         "`feed_forward`, separated by commas. The others are shared.",
     )
+    branch_rank: int = key(
+        0,
+        "0 gives each branch whole blocks. Otherwise all weights are shared, and each branch adds a difference of "
+        "this rank to the matrices, on top of its ancestors' differences.",
+        low=0,
+        high=4096,
+    )
+    norm: str = key(
+        "pre",
+        "Whether a part's norm comes before it, with one more at the top of each side, or after its residual sum.",
+        choices=("pre", "post"),
+    )
+    positions: str = key(
+        "sinusoids",
+        "How positions are encoded. `fairseq` is the form of sinusoids in M2M-100 and NLLB.",
+        choices=("sinusoids", "fairseq", "learned"),
+    )
+    max_positions: int = key(1024, "With learned positions: the most tokens in a sentence.", high=100_000)
+    embedding_norm: bool = key(False, "A norm after each side's embeddings.")
+    scale_embeddings: bool = key(True, "Multiply embeddings by the square root of `model.width`.")
+    activation: str = key("relu", "Of the feed-forward parts.", choices=("relu", "gelu", "swish"))
+    attention_bias: bool = key(False, "Biases in attention's projections.")
+    logit_bias: bool = key(False, "A fixed bias on the logits, which an imported model brings. It does not train.")
     dropout: float = key(0.1, "On the embeddings and on each sublayer's output.", low=0, high=0.99)
     dtype: str = key(
         "float32",
@@ -188,11 +220,19 @@ class TrainConfig:
     init_from: str = key("", "Another run's workdir, whose weights and vocabulary this run starts from.")
     continue_schedule: bool = key(False, "With `train.init_from`: go on from its step instead of warming up again.")
     freeze: bool = key(False, "With `train.init_from`: train only the new languages' blocks and pieces.")
+    freeze_shared: bool = key(
+        False,
+        "With `train.init_from`: train only the branches, and any new tags and pieces. The other weights get no "
+        "gradient or optimizer state, and are stored once.",
+    )
 
 
 @dataclass(frozen=True)
 class MeshConfig:
-    """How the devices are arranged. An axis of -1 takes the remaining devices."""
+    """How the devices are arranged. An axis of -1 takes the remaining devices.
+
+    If `mesh.data` and `mesh.fsdp` are both -1, `mesh.fsdp` takes as many as divide `model.width`.
+    """
 
     data: int = key(-1, "Devices that split the batch.", low=-1, changeable=True)
     fsdp: int = key(1, "Devices that split the batch, the weights and the optimizer's state.", low=-1, changeable=True)

@@ -60,6 +60,13 @@ def _add_batch_size(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch_size", type=_positive, default=64, help="sentences at a time (default: 64)")
 
 
+def _add_hosts(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job")
+    parser.add_argument("--coordinator", metavar="HOST:PORT", help="join other processes through process 0's address")
+    parser.add_argument("--num_processes", type=_positive, help="with --coordinator")
+    parser.add_argument("--process_id", type=int, help="with --coordinator; counts from 0")
+
+
 def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     root = _Parser(prog="hiertx", description="Multilingual translation with layers shared along a language tree.")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -83,11 +90,14 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     _add_config(train)
     train.add_argument("--workdir", metavar="DIR", help="the run's folder")
     train.add_argument("--dry_run", action="store_true", help="compile from shapes alone, and print sizes and costs")
-    train.add_argument("--devices", type=_positive, help="with --dry_run: compile for this many virtual CPU devices")
-    train.add_argument("--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job")
-    train.add_argument("--coordinator", metavar="HOST:PORT", help="join other processes through process 0's address")
-    train.add_argument("--num_processes", type=_positive, help="with --coordinator")
-    train.add_argument("--process_id", type=int, help="with --coordinator; counts from 0")
+    train.add_argument("--devices", type=_positive, help="with --dry_run: compile for this many devices")
+    train.add_argument("--target", choices=["h100"], help="with --dry_run: compile for this GPU, present or not")
+    train.add_argument("--json", action="store_true", help="with --dry_run: print JSON")
+    _add_hosts(train)
+
+    imported = command("import", "turn a Transformers checkpoint, such as NLLB's or OPUS-MT's, into a workdir")
+    imported.add_argument("--model", required=True, metavar="NAME_OR_FOLDER", help="on the Hugging Face Hub or on disk")
+    imported.add_argument("--workdir", required=True, metavar="DIR", help="a new or empty folder")
 
     translate = command("translate", "translate stdin to stdout, one line out for each line in")
     _add_search(translate)
@@ -115,10 +125,14 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         help="compare with another system: a folder of SPLIT.SRC-TGT.hyp, or one direction's file; may be repeated",
     )  # fmt: skip
     evaluate.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    _add_hosts(evaluate)
 
-    export = command("export", "write one direction as a CTranslate2 model")
+    export = command("export", "write one direction as a CTranslate2 or Transformers model")
     _add_model(export)
     _add_direction(export)
+    export.add_argument(
+        "--format", choices=["ctranslate2", "transformers"], default="ctranslate2", help="default: ctranslate2"
+    )
     export.add_argument("--dtype", choices=["float32", "int8"], default="float32", help="of the stored weights")
 
     average = command("average", "write a workdir whose model is the mean of the last checkpoints")
@@ -142,6 +156,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     analyze.add_argument("--untrained", action="store_true", help="show the same model untrained beside each statistic")
     _add_measure(analyze)
     analyze.add_argument("--subsamples", type=int, default=20, help="for clade support (default: 20)")
+    _add_hosts(analyze)
 
     robustness = command("robustness", "fine-tune on each direction, and measure what that does to all the others")
     robustness.add_argument("--workdir", required=True, metavar="DIR", help="the trained model")

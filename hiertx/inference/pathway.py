@@ -25,8 +25,8 @@ Sentences = Int[Array, "rows length"]
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _one_path(sharing: Sharing, vocab_size: int, params: Params, route: Int[Array, " layers"]) -> Params:
-    table = params[EMBEDDING]["table"][:, : table_rows(vocab_size)]
-    return sharing.gather(params, route[None]) | {EMBEDDING: {"table": table}}
+    embedding = {name: rows[:, : table_rows(vocab_size)] for name, rows in params[EMBEDDING].items()}
+    return sharing.gather(params, route[None]) | {EMBEDDING: embedding}
 
 
 @dataclass(frozen=True)

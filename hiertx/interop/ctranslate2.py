@@ -13,8 +13,8 @@ from hiertx.errors import UserError
 from hiertx.inference.pathway import Pathway
 from hiertx.inference.scheduling import output_limit
 from hiertx.interop.cleaning_rules import model_that_cleans
+from hiertx.model.embeddings import sinusoids
 from hiertx.model.kernels.norm import NORM_EPSILON
-from hiertx.model.transformer import sinusoids
 
 # The output bias of a tag or special id, which our own search never emits either.
 _NEVER = -1e4

@@ -1,10 +1,11 @@
-"""The parts of a pre-norm Transformer layer. To try another kind of layer, change this file.
+"""The parts of a Transformer layer. To try another kind of layer, change this file.
 
 Inputs are `[groups, rows, length, width]`. Make weights with `Dense`, `Norm` or `stacked`, which give each group its
 own block. Routing, the optimizer, checkpoints and search then need no change.
 """
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ from hiertx.model.kernels.matmul import Tokens, plain_project, project
 from hiertx.model.kernels.norm import plain_standardise, standardise
 from hiertx.model.sharding import constrain
 from hiertx.model.sharing import Sharing
+
+_ACTIVATIONS = {"relu": nn.relu, "gelu": functools.partial(nn.gelu, approximate=False), "swish": nn.swish}
 
 
 @dataclass(frozen=True)
@@ -76,15 +79,26 @@ class Norm(nn.Module):
         return standardised * scale[:, None, None] + bias[:, None, None]
 
 
+def _normed_input(part: nn.Module, x: Tokens) -> Tokens:
+    return part.norm(x) if part.spec.config.norm == "pre" else x
+
+
+def _residual(part: nn.Module, x: Tokens, change: Tokens) -> Tokens:
+    return x + change if part.spec.config.norm == "pre" else part.norm(x + change)
+
+
 class FeedForward(nn.Module):
     spec: LayerSpec
 
-    @nn.compact
+    def setup(self) -> None:
+        self.norm = Norm(self.spec)
+        self.expand = Dense(self.spec, self.spec.config.ffn_width, use_bias=True)
+        self.contract = Dense(self.spec, self.spec.config.width, use_bias=True)
+
     def __call__(self, x: Tokens) -> Tokens:
-        normed = Norm(self.spec, name="norm")(x)
-        hidden = nn.relu(Dense(self.spec, self.spec.config.ffn_width, use_bias=True, name="expand")(normed))
-        hidden = constrain(hidden, self.spec.mesh, "hidden")
-        return Dense(self.spec, x.shape[-1], use_bias=True, name="contract")(hidden)
+        activation = _ACTIVATIONS[self.spec.config.activation]
+        hidden = activation(self.expand(_normed_input(self, x)))
+        return self.contract(constrain(hidden, self.spec.mesh, "hidden"))
 
 
 class Attended(NamedTuple):
@@ -121,37 +135,41 @@ def _written(cache: Heads, new: Heads, offset: Int[Array, " rows"]) -> Heads:
 class SelfAttention(nn.Module):
     spec: LayerSpec
 
-    @nn.compact
+    def setup(self) -> None:
+        width, use_bias = self.spec.config.width, self.spec.config.attention_bias
+        self.norm = Norm(self.spec)
+        self.query_key_value = Dense(self.spec, 3 * width, use_bias)
+        self.output = Dense(self.spec, width, use_bias)
+
     def __call__(
         self, x: Tokens, mask: Mask, cache: KeyValues | None = None, offset: Int[Array, " rows"] | None = None
     ) -> Attended:
         """With a cache, writes the keys and values of `x` into it at each row's `offset` and attends to all of it."""
-        width = x.shape[-1]
-        projected = Dense(self.spec, 3 * width, name="query_key_value")(Norm(self.spec, name="norm")(x))
+        projected = self.query_key_value(_normed_input(self, x))
         queries, keys, values = _split_heads(projected, self.spec, 3)
         if cache is not None and offset is not None:
             keys, values = _written(cache.keys, keys, offset), _written(cache.values, values, offset)
         memory = KeyValues(keys, values)
         mixed, weights = _attend(self.spec, queries, memory, mask)
-        return Attended(Dense(self.spec, width, name="output")(mixed), weights, memory)
+        return Attended(self.output(mixed), weights, memory)
 
 
 class CrossAttention(nn.Module):
     spec: LayerSpec
 
     def setup(self) -> None:
-        width = self.spec.config.width
+        width, use_bias = self.spec.config.width, self.spec.config.attention_bias
         self.norm = Norm(self.spec)
-        self.query = Dense(self.spec, width)
-        self.key_value = Dense(self.spec, 2 * width)
-        self.output = Dense(self.spec, width)
+        self.query = Dense(self.spec, width, use_bias)
+        self.key_value = Dense(self.spec, 2 * width, use_bias)
+        self.output = Dense(self.spec, width, use_bias)
 
     def remember(self, encoded: Tokens) -> KeyValues:
         keys, values = _split_heads(self.key_value(encoded), self.spec, 2)
         return KeyValues(keys, values)
 
     def __call__(self, x: Tokens, memory: KeyValues, mask: Mask) -> Attended:
-        (queries,) = _split_heads(self.query(self.norm(x)), self.spec, 1)
+        (queries,) = _split_heads(self.query(_normed_input(self, x)), self.spec, 1)
         mixed, weights = _attend(self.spec, queries, memory, mask)
         return Attended(self.output(mixed), weights, memory)
 
@@ -171,8 +189,8 @@ class EncoderLayer(nn.Module):
 
     def __call__(self, x: Tokens, mask: Mask, dropout: Dropout) -> LayerOutput:
         own = self.self_attention(x, mask)
-        x += dropout.at(0)(own.output)
-        x += dropout.at(1)(self.feed_forward(x))
+        x = _residual(self.self_attention, x, dropout.at(0)(own.output))
+        x = _residual(self.feed_forward, x, dropout.at(1)(self.feed_forward(x)))
         return LayerOutput(constrain(x, self.spec.mesh, "tokens"), {"self_attention": own.weights})
 
 
@@ -198,9 +216,9 @@ class DecoderLayer(nn.Module):
         offset: Int[Array, " rows"] | None = None,
     ) -> LayerOutput:
         own = self.self_attention(x, mask, cache, offset)
-        x += dropout.at(0)(own.output)
+        x = _residual(self.self_attention, x, dropout.at(0)(own.output))
         cross = self.cross_attention(x, source, source_mask)
-        x += dropout.at(1)(cross.output)
-        x += dropout.at(2)(self.feed_forward(x))
+        x = _residual(self.cross_attention, x, dropout.at(1)(cross.output))
+        x = _residual(self.feed_forward, x, dropout.at(2)(self.feed_forward(x)))
         attention = {"self_attention": own.weights, "cross_attention": cross.weights}
         return LayerOutput(constrain(x, self.spec.mesh, "tokens"), attention, own.memory)

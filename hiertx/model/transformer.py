@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -12,12 +13,13 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from hiertx.config import ModelConfig
-from hiertx.data.tokenizer import SpecialIds, table_rows
+from hiertx.data.tokenizer import SpecialIds
 from hiertx.errors import UserError
 from hiertx.model.dropout import NO_DROPOUT, Dropout
+from hiertx.model.embeddings import Embedding, Positions
 from hiertx.model.kernels.attention import KeyValues, Mask
 from hiertx.model.kernels.matmul import Tokens
-from hiertx.model.layers import DecoderLayer, EncoderLayer, LayerOutput, LayerSpec, Norm, stacked
+from hiertx.model.layers import DecoderLayer, EncoderLayer, LayerOutput, LayerSpec, Norm
 from hiertx.model.segments import Ids, decoder_inputs, segments
 from hiertx.model.sharding import constrain
 from hiertx.model.sharing import Params, Sharing
@@ -49,32 +51,6 @@ class SideOutput(NamedTuple):
     attention: dict[str, Any]
 
 
-def sinusoids(positions: Int[Array, "*shape"], width: int) -> Float[Array, "*shape width"]:
-    angles = positions[..., None] * 10_000 ** (-jnp.arange(0, width, 2) / width)
-    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
-
-
-class Embedding(nn.Module):
-    """One table for source, target and output."""
-
-    spec: LayerSpec
-    vocab_size: int
-
-    def setup(self) -> None:
-        width = self.spec.config.width
-        init = nn.initializers.normal(width**-0.5)
-        self.rows = jnp.asarray(stacked(self, self.spec, "table", init, (table_rows(self.vocab_size), width)))[0]
-
-    def __call__(self, ids: Ids, positions: Int[Array, "#groups #rows #length"], longest: int) -> Tokens:
-        width = self.spec.config.width
-        # Looking positions up costs far less than a sine for every token.
-        embedded = self.rows[ids] * width**0.5 + sinusoids(jnp.arange(longest), width)[positions]
-        return constrain(embedded, self.spec.mesh, "tokens")
-
-    def logits(self, hidden: Float[Array, "*tokens width"]) -> Float[Array, "*tokens vocabulary"]:
-        return hidden @ self.rows.T
-
-
 class Transformer(nn.Module):
     """A Flax module for every direction of a model.
 
@@ -99,8 +75,15 @@ class Transformer(nn.Module):
         self.encoder = layers("encoder", EncoderLayer)
         self.decoder = layers("decoder", DecoderLayer)
         self.embedding = Embedding(spec, self.vocab_size)
-        self.encoder_norm = Norm(spec)
-        self.decoder_norm = Norm(spec)
+        self.encoder_positions, self.decoder_positions = Positions(spec), Positions(spec)
+
+        def norm_if(wanted: bool) -> Callable[[Tokens], Tokens]:
+            return Norm(spec) if wanted else _unchanged
+
+        self.encoder_embedding_norm = norm_if(self.config.embedding_norm)
+        self.decoder_embedding_norm = norm_if(self.config.embedding_norm)
+        self.encoder_norm = norm_if(self.config.norm == "pre")
+        self.decoder_norm = norm_if(self.config.norm == "pre")
 
     def __call__(
         self,
@@ -151,10 +134,14 @@ class Transformer(nn.Module):
             attention=encoded.attention | decoded.attention if attention else {},
         )
 
+    def _embed(self, side: str, ids: Ids, positions: Int[Array, "#groups #rows #length"], longest: int) -> Tokens:
+        summed = self.embedding(ids) + getattr(self, f"{side}_positions")(positions, longest)
+        return getattr(self, f"{side}_embedding_norm")(constrain(summed, self.mesh, "tokens"))
+
     def encode(self, source: Ids, dropout: Dropout = NO_DROPOUT) -> SideOutput:
         sentences = segments(source, self.special)
         mask, dropout = sentences.sees(sentences), dropout.first(source.shape[-1])
-        embedded = x = dropout.at(0)(self.embedding(source, sentences.position, source.shape[-1]))
+        embedded = x = dropout.at(0)(self._embed("encoder", source, sentences.position, source.shape[-1]))
         outputs = []
         for number, layer in enumerate(self.encoder, start=1):
             outputs.append(layer(x, mask, dropout.at(number)))
@@ -165,7 +152,7 @@ class Transformer(nn.Module):
         sentences, dropout = segments(target, self.special), dropout.first(target.shape[-1])
         mask, source_mask = sentences.sees_own_past(), sentences.sees(segments(source, self.special))
         inputs = decoder_inputs(target, self.special)
-        embedded = x = dropout.at(0)(self.embedding(inputs, sentences.position, target.shape[-1]))
+        embedded = x = dropout.at(0)(self._embed("decoder", inputs, sentences.position, target.shape[-1]))
         outputs = []
         for number, layer in enumerate(self.decoder, start=1):
             outputs.append(layer(x, mask, layer.remember(encoded), source_mask, dropout.at(number)))
@@ -188,13 +175,17 @@ class Transformer(nn.Module):
     ) -> tuple[Float[Array, "rows beams vocabulary"], list[Any]]:
         """Next-token logits. The beams of a sentence share one cache, in which each position takes `beams` slots."""
         beams = previous.shape[-1]
-        x = self.embedding(previous, position[None, :, None], cache_mask.shape[-1] // beams)
+        x = self._embed("decoder", previous, position[None, :, None], cache_mask.shape[-1] // beams)
         updated = []
         for layer, cache, memory in zip(self.decoder, caches, source, strict=True):
             output = layer(x, cache_mask, memory, source_mask, NO_DROPOUT, cache, position * beams)
             x = output.states
             updated.append(output.cache)
         return self.embedding.logits(self.decoder_norm(x)[0]), updated
+
+
+def _unchanged(x: Tokens) -> Tokens:
+    return x
 
 
 def _named(side: str, embedded: Tokens, outputs: list[LayerOutput], top: Tokens) -> SideOutput:

@@ -4,11 +4,8 @@ That one mechanism fine-tunes a model, branches a shared model into a tree, and 
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -17,12 +14,12 @@ from hiertx.data.tokenizer import Tokenizer
 from hiertx.data.vocabulary import grown
 from hiertx.errors import UserError
 from hiertx.inference.model import Model
-from hiertx.languages.relatives import commonest, nearest_relative, old_blocks
+from hiertx.languages.relatives import nearest_relative
 from hiertx.languages.routing import Routes
 from hiertx.model import sharding
-from hiertx.model.sharing import EMBEDDING, Params, Sharing, take
+from hiertx.model.sharing import EMBEDDING, Params
 from hiertx.model.transformer import Transformer, initial_params, param_shapes
-from hiertx.training.step import Recipe, State, shardings_of, state_shapes
+from hiertx.training.blocks import copied_layers
 
 
 def reroute(model: Model, routes: Routes, config: Config | None = None, tokenizer: Tokenizer | None = None) -> Model:
@@ -43,11 +40,10 @@ def reroute(model: Model, routes: Routes, config: Config | None = None, tokenize
         tokenizer.tag(code): tokenizer.tag(nearest_relative(code, routes.decoder, model.routes.decoder))
         for code in model.tokenizer.lacks(routes.decoder.languages)
     }
-    sources = old_blocks(routes, model.routes)
 
     def copy(old: Params) -> Params:
         table = _table(rerouted.module, config.seed, old[EMBEDDING]["table"], tags)
-        return _copied_blocks(rerouted.module.sharing, old, sources) | {EMBEDDING: {"table": table}}
+        return copied_layers(old, model, rerouted) | {EMBEDDING: old[EMBEDDING] | {"table": table}}
 
     placed = sharding.for_weights(param_shapes(rerouted.module), model.mesh)
     return rerouted.with_params(jax.jit(copy, out_shardings=placed)(model.params))
@@ -60,19 +56,6 @@ def _piece_counts(model: Model, routes: Routes, tokenizer: Tokenizer) -> dict[st
     return counts
 
 
-def _copied_blocks(sharing: Sharing, old: Params, sources: list[list[list[int]]]) -> Params:
-    copied = dict(old)
-    for layer, by_block in zip(sharing.layers, sources, strict=True):
-        each_own = [commonest(blocks) for blocks in by_block]
-        one_for_all = [commonest([block for blocks in by_block for block in blocks])]
-        # Taking from a part that was shared gives its one block, whatever the number.
-        copied[layer] = {
-            part: take(stack, jnp.array(each_own if sharing.blocks(layer, part) > 1 else one_for_all))
-            for part, stack in old[layer].items()
-        }
-    return copied
-
-
 def _table(
     module: Transformer, seed: int, old: Float[Array, "1 old_rows width"], tags: dict[int, int]
 ) -> Float[Array, "1 rows width"]:
@@ -80,16 +63,3 @@ def _table(
         return old
     table = jax.lax.dynamic_update_slice(initial_params(module, seed)[EMBEDDING]["table"], old, (0, 0, 0))
     return table.at[0, np.array(list(tags), int)].set(table[0, np.array(list(tags.values()), int)])
-
-
-@functools.lru_cache(maxsize=4)
-def branching(recipe: Recipe) -> Callable[[State], State]:
-    """For `train.shared_first`, in which all languages use each stack's first block: copies that to the others.
-
-    Moments are copied too, so that neither the model's output nor its step size jumps.
-    """
-
-    def copy_first_blocks(state: State) -> State:
-        return jax.tree.map(lambda stack: jnp.broadcast_to(stack[:1], stack.shape), state)
-
-    return jax.jit(copy_first_blocks, donate_argnums=0, out_shardings=shardings_of(state_shapes(recipe)))

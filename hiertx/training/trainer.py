@@ -30,10 +30,11 @@ from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.progress import Progress
 from hiertx.store.workdir import Workdir
 from hiertx.training import schedule
+from hiertx.training.blocks import branching
 from hiertx.training.feeding import Feeder, shape_of
 from hiertx.training.hooks import Hooks, check_same_hooks
 from hiertx.training.reporter import Reporter
-from hiertx.training.rerouting import branching, reroute
+from hiertx.training.rerouting import reroute
 from hiertx.training.setup import set_up
 from hiertx.training.signals import stop_requests
 from hiertx.training.step import Outcome, Recipe, State, compile_step, initial_state, state_from, state_shapes

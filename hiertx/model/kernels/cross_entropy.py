@@ -16,6 +16,9 @@ from hiertx.model.kernels.matmul import Tokens, summed_over_tokens
 from hiertx.model.segments import Ids
 from hiertx.model.sharding import constrain
 
+# The logit bias of a spare row of the table, which takes it out of the softmax and out of the smoothed label.
+NEVER = -1e9
+
 Table = Float[Array, "vocabulary width"]
 _Transposed = Float[Array, "width vocabulary"]  # the table's gradient so far
 _Weights = Float[Array, "groups rows length"]
