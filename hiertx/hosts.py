@@ -38,6 +38,11 @@ def largest(value: int) -> int:
     return value if jax.process_count() == 1 else int(multihost_utils.process_allgather(np.int32(value)).max())
 
 
+def of_leader(value: int) -> int:
+    """Process 0's value."""
+    return value if jax.process_count() == 1 else int(multihost_utils.broadcast_one_to_all(np.int32(value)))
+
+
 def on_leader(work: Callable[[], None]) -> None:
     """Runs `work` in process 0 while the others wait, and raises its failure in all of them.
 

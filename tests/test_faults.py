@@ -145,12 +145,12 @@ def test_a_damaged_latest_checkpoint_is_named_and_the_previous_one_serves(run, s
 
 
 def test_checkpoints_replaced_during_loading_give_way_to_the_newer_one(run, monkeypatch):
-    def replace_then_restore(self, step, restore=Checkpoints._restore, **shapes):
+    def replace_then_restore(self, step, shapes, restore=Checkpoints._restore):
         if step != 25:
             (run / "checkpoints" / "20").rename(run / "checkpoints" / "25")
             for old in support.saved_steps(run)[:-1]:
                 shutil.rmtree(run / "checkpoints" / str(old))
-        return restore(self, step, **shapes)
+        return restore(self, step, shapes)
 
     monkeypatch.setattr(Checkpoints, "_restore", replace_then_restore)
     result = succeeds("evaluate", f"--workdir={run}", "--json", "--beam=1")

@@ -22,7 +22,7 @@ from hiertx.inference.translation import SearchOptions, best_translations
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.store.ancestry import trained_keys
-from hiertx.store.checkpoints import checksum
+from hiertx.store.checksums import checksum
 from hiertx.store.folders import ResultFolder
 from hiertx.store.identity import digest
 

@@ -39,8 +39,8 @@ def without_weights(workdir: Workdir, mesh: Mesh | None = None) -> Model:
 def load_model(workdir: Workdir, step: int | None = None, mesh: Mesh | None = None) -> Model:
     """By default, the checkpoint with the best mean dev score."""
     model = without_weights(workdir, mesh)
-    params, step = Checkpoints(workdir).parameters(model.params, step)
-    return dataclasses.replace(model, params=params, step=step)
+    items, step = Checkpoints(workdir).load({"parameters": model.params}, step)
+    return dataclasses.replace(model, params=items["parameters"], step=step)
 
 
 def untrained(model: Model) -> Model:

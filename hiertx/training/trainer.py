@@ -28,6 +28,7 @@ from hiertx.model.transformer import count_params
 from hiertx.store import lock
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.progress import Progress
+from hiertx.store.saver import Saver
 from hiertx.store.workdir import Workdir
 from hiertx.training import schedule
 from hiertx.training.blocks import branching
@@ -65,7 +66,7 @@ def train(
         if trainer.finished:
             log.info("Training finished at step %d", trainer.progress.step)
             if not trainer.checkpoints.steps():
-                trainer.save()
+                trainer.save(trainer.open_saver(stack))
         else:
             trainer.train(stack)
         return trainer.progress
@@ -137,6 +138,10 @@ class Trainer:
             )  # fmt: skip
         return feeder
 
+    def open_saver(self, stack: contextlib.ExitStack) -> Saver:
+        """However the run ends, the stack waits for the save in progress."""
+        return stack.enter_context(contextlib.closing(Saver(self.workdir, self.config.train.keep_checkpoints)))
+
     def train(self, stack: contextlib.ExitStack) -> None:
         progress, feeder, seed = self.progress, self._feeder(), np.int32(self.config.seed)
         log.info(
@@ -150,6 +155,7 @@ class Trainer:
         shared_routes = sharding.to_devices(first_blocks, self.mesh, "replicated")
         batches = stack.enter_context(contextlib.closing(feeder.prefetched(progress.scheduled_step + 1)))
         signal_received = stack.enter_context(stop_requests())
+        saver = self.open_saver(stack)
         if hosts.is_leader():
             self.reporter = stack.enter_context(contextlib.closing(Reporter(self.workdir, progress.step, self._hooks)))
         while not self.finished:
@@ -170,7 +176,8 @@ class Trainer:
             # Outcomes are read one step late, so the devices always have the next step queued.
             self._read_outcomes()
             self._unread.append(outcome)
-            self._after_step(rate, signal_received)
+            self._after_step(rate, saver, signal_received)
+        saver.wait()
         log.info(
             "Finished at step %d. Best mean dev BLEU: %.2f, at step %s",
             progress.step, progress.best_bleu, progress.best_step,
@@ -188,7 +195,7 @@ class Trainer:
                     "stopped. No checkpoint holds them. Try a lower train.learning_rate in a new workdir."
                 )
 
-    def _after_step(self, rate: float, signal_received: Callable[[], int]) -> None:
+    def _after_step(self, rate: float, saver: Saver, signal_received: Callable[[], int]) -> None:
         config, progress = self.config.train, self.progress
         validating = self.finished or progress.step % config.validate_every == 0
         saving = progress.step % config.checkpoint_every == 0
@@ -197,6 +204,7 @@ class Trainer:
         if not (validating or saving or stopping_alone or progress.step % config.log_every == 0):
             return
         self._read_outcomes()
+        saver.check()
         row = self.reporter.take_row(progress, rate, schedule.last_step(config, progress)) if self.reporter else {}
         if validating:
             row["dev"] = self._validate()
@@ -204,7 +212,7 @@ class Trainer:
             self.reporter.metrics.write(row)
         stop = hosts.largest(signal_received())
         if saving or stop or self.finished or progress.best_step == progress.step:
-            self.save()
+            self.save(saver)
         # After saving, so that a tracker that fails costs no checkpoint.
         if self.reporter and self._hooks.on_metrics:
             self._hooks.on_metrics(row)
@@ -233,8 +241,8 @@ class Trainer:
         if self.progress.sharing:
             self.state = branching(self.recipe)(self.state)
 
-    def save(self) -> None:
+    def save(self, saver: Saver) -> None:
         self._fill_unused_blocks()
         if self.reporter:
             self.reporter.metrics.publish()
-        self.checkpoints.save(self.state._asdict(), self.progress, self.config.train.keep_checkpoints)
+        saver.save(self.state._asdict(), self.progress)
