@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
-from hiertx.config import Config, Request, check_key, flatten
+from hiertx.config import SHAPE_KEYS, Config, Request, check_key, flatten
 from hiertx.errors import UserError
 
 ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str] | Request
@@ -18,10 +18,14 @@ ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str] 
 def get_config(name: str | os.PathLike[str] = "default") -> ConfigDict:
     """A shipped config or a config file, with an optional `:variant`, to change and to pass to `train`.
 
-    It has every key: those that the file leaves out have their documented values.
+    It has every key: those that the file leaves out have their documented values. A key of the model's shape that is
+    `None` comes from `train.init_from`.
     """
     config = ConfigDict(dataclasses.asdict(Config()) | {"study": {}}, type_safe=False)
-    for key, value in _read_file(os.fspath(name)).items():
+    values = _read_file(os.fspath(name))
+    if values.get("train.init_from"):
+        values = {f"model.{key}": None for key in SHAPE_KEYS} | values
+    for key, value in values.items():
         *sections, last = key.split(".")
         section = config
         for each in sections:

@@ -13,13 +13,14 @@ from hiertx.languages.codes import parse_directions
 from hiertx.store.folders import ResultFolder, adding_to
 from hiertx.store.workdir import Workdir
 from hiertx.training.inspection import Inspection, inspect_corpus
+from hiertx.training.resolving import resolved_config
 
 log = logging.getLogger(__name__)
 
 
 def inspect(config: ConfigLike, out: epath.PathLike | None = None) -> Inspection:
     """What the config would train on, and signs of bad data. With `out`, it writes those pairs there as TSV files."""
-    resolved = request_of(config).config()
+    resolved = resolved_config(request_of(config))
     if not out:
         return inspect_corpus(resolved)
     names = [f"train.{direction}.tsv" for direction in parse_directions(resolved.data.directions)]

@@ -49,7 +49,7 @@ def study(
     """
     if dry_run and report_only:
         raise UserError("Give dry_run or report_only, not both.")
-    plan = make_plan(request_of(config))
+    plan = make_plan(request_of(config), workdir)
     if job is not None:
         plan = _part(plan, job)
     runner = Runner(plan, workdir, keep_stale=keep_stale, on_analysis=_save_analysis)
@@ -78,7 +78,8 @@ def loop(
 
     Args:
         config: A config, or a shipped config's name or a file, with an optional `:variant`. The model branches after
-            `train.shared_first` of `train.steps`, or after 60% if that is not set.
+            `train.shared_first` of `train.steps`, or after 60% if that is not set. An imported model
+            in `train.init_from` is then measured as it is, and branches at once.
         workdir: Becomes the branched model's workdir. It also gets `shared`, `full` and `results`.
         multiway: The prefix of aligned files `PREFIX.LANGUAGE` to derive the trees on. By default, the dev sets.
         beam: The beam with which the models are scored on dev.
@@ -88,7 +89,7 @@ def loop(
         UserError: If the config, the text or the folder is unfit. That is checked before anything trains.
     """
     branched = Workdir(workdir)
-    plan = loop_plan(request_of(config), _prefix(multiway), beam)
+    plan = loop_plan(request_of(config), _prefix(multiway), beam, workdir)
     runner = Runner(plan, branched.root, loop_folders(branched.root), keep_stale, on_analysis=_save_analysis)
     folder = results_folder(None, branched.root)
     runner.run_all()

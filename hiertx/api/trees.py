@@ -10,6 +10,7 @@ from hiertx.languages import codes
 from hiertx.languages.routing import Routes, build_routes, shape_notes
 from hiertx.model.sharing import EMBEDDING, Sharing
 from hiertx.model.transformer import Transformer, count_params, param_shapes
+from hiertx.training.resolving import planned_config
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Layout:
 
 def tree(config: ConfigLike | None = None, languages: Sequence[str] | None = None) -> Layout:
     """The routes that a config gives its directions, or gives `languages` on both sides."""
-    resolved = request_of(config).config()
+    resolved = planned_config(request_of(config))
     if languages:
         sources = targets = codes.parse_languages(languages if isinstance(languages, str) else ",".join(languages))
     elif resolved.data.directions:

@@ -36,6 +36,11 @@ class _Group:
         found = self._files.get(self._languages.find(code) or "", {})
         return [_only(copies) for name, copies in found.items() if several or name.number < 0]
 
+    def languages(self) -> list[str]:
+        """Those that its files' endings or its table's columns name."""
+        headings = [code for table in self.tables()[:1] for code in columns.column_languages(table)]
+        return list(filter(names.is_language, [*self._files, *headings]))
+
     def tables(self) -> list[Table]:
         """The parts of the group's table, if it has one."""
         if self._tables is None:
@@ -90,6 +95,15 @@ class CorpusFolder:
         stems = sorted({*self._pairs_for(direction), *self._pairs_for(direction[::-1])})
         named = {stem: self._pairwise(stem, direction, False) for stem in stems if not names.suggests_evaluation(stem)}
         return {stem: files for stem, files in named.items() if files}
+
+    def languages_beside(self, code: str) -> list[str]:
+        """The other halves of the pairs that have `code`, and the languages of the multi-way training files."""
+        pairs = [pair for _, pair in self._groups] + [self.name] * bool(PAIR_FOLDER.fullmatch(self.name))
+        halves = [each for pair in codes.distinct(pairs) for each in names.pair_halves(pair)]
+        halves += [(second, first) for first, second in halves]
+        found = [other for own, other in halves if codes.Index([own]).find(code) and names.could_be_code(other)]
+        multiway = [self._groups[stem, ""] for stem in ("train", "all") if (stem, "") in self._groups]
+        return found + [each for group in multiway for each in group.languages()]
 
     def is_unsplit(self, direction: Direction) -> bool:
         return not self.find("train", direction) and bool(self.find("all", direction))

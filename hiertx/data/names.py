@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from hiertx.data.listing import PAIR_FOLDER
 from hiertx.data.tables.formats import FORMATS
 from hiertx.data.text import DECOMPRESSORS
+from hiertx.languages import codes
 
 # Best first. mtdata calls its first test set test1, and Moses tunes on dev.
 SPLIT_NAMES = {"dev": ("dev", "valid", "validation", "val", "tune"), "test": ("test", "test1")}
@@ -22,6 +23,12 @@ _RENAMINGS = [
 _MTDATA_PART = re.compile(r"([^-]+-[^-]+-[^-]+)-([a-z]{3}\w*-[a-z]{3}\w*)\.(\w+)")
 _SHARD = re.compile(r"-([0-9]{5})-of-([0-9]{5})(-[0-9a-f]+)?(?=\.)")
 _REFERENCE = re.compile(r"\.(?:ref)?([0-9]{1,2})$")
+
+# Nearly any three letters are some language's code.
+_NO_LANGUAGES = {
+    *FORMATS, "txt", "src", "tgt", "trg", "ref", "hyp", "tok", "bpe", "spm", "ids", "idx", "bin", "npy", "pkl", "xml",
+    "sgm", "tmx", "log", "tmp", "old", "raw", "out", "tar", "url", "doc", "len", "key", "tag",
+}  # fmt: skip
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _EVALUATION_WORD = re.compile(
@@ -80,6 +87,15 @@ def _own_name(name: str, folder: str) -> str:
     if folder == "train-parts":
         return found.expand(r"\1.\2.\3") if (found := _MTDATA_PART.fullmatch(name)) else name
     return next((found.expand(ours) for theirs, ours in _RENAMINGS if (found := re.fullmatch(theirs, name))), name)
+
+
+def could_be_code(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z0-9]+([-_][A-Za-z0-9]+)*", name))
+
+
+def is_language(name: str) -> bool:
+    """Whether a file's ending or a column's name gives some language, when none was asked for."""
+    return name.lower() not in _NO_LANGUAGES and could_be_code(name) and codes.lookup(name) is not None
 
 
 def pair_halves(pair: str) -> list[tuple[str, str]]:

@@ -77,6 +77,16 @@ class Sources:
             folders[0].require("train", direction)
         return found
 
+    def languages_beside(self, code: str) -> set[str]:
+        """The names of the languages that may have training text with `code`. `has_training` tells which do."""
+        listed = {each for entry in self.entries for each in entry.direction}
+        return listed.union(*(folder.languages_beside(code) for folder in self._training))
+
+    def has_training(self, direction: Direction) -> bool:
+        names = [name for name, _ in self._listed(("train", "all"), direction)]
+        names += [name for folder in self._training for name in folder.training(direction)]
+        return any(self.weights.get(name, 1) for name in names)
+
     def check_weights(self, directions: Sequence[Direction]) -> None:
         names = {name for direction in directions for name in self.corpora(direction)} if self.weights else set()
         if unknown := sorted(self.weights.keys() - names):

@@ -36,6 +36,8 @@ def check_runs(runs: Sequence[Run], text: StudyText, split: str) -> None:
 def _outline(run: Run) -> Outline:
     parent = _outline(run.parent) if run.parent else parent_outline(run.config)
     config = run.config
+    if run.is_untuned and parent and max(parent.routes.block_counts) > 1 and config.model.sharing == "full":
+        raise UserError("Only a fully shared model can be scored as it is, and that in train.init_from has branches.")
     if run.derive_trees and parent:
         # A derived tree is binary, so any binary tree allows the same block counts.
         own = codes.languages_of(spelled_as(parent.routes.languages, run.directions))

@@ -10,11 +10,15 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from etils import epath
+
 from hiertx.config import Config, ModelConfig, Request
 from hiertx.errors import UserError, suggestion
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
+from hiertx.studies.open_keys import OpenKeys
+from hiertx.training.resolving import shape_of, stated, without_model
 
 MAX_RUNS = 10_000
 ALL_MODELS = "all"
@@ -24,7 +28,9 @@ _SYSTEMS = [
     {"name": "full", "model.sharing": "full"},
     {"name": "tree", "model.sharing": "tree"},
 ]
-_SYSTEM_OPTIONS = {"name": str, "model": str, "bilingual": bool | str, "start_from": str, "derive_trees": bool | str}
+_SYSTEM_OPTIONS = {
+    "name": str, "model": str, "bilingual": bool | str, "start_from": str, "derive_trees": bool | str, "untuned": bool,
+}  # fmt: skip
 # These may differ from machine to machine without making it another run.
 LOCAL_KEYS = (
     "data.dir", "mesh.data", "mesh.fsdp", "mesh.tensor", "model.fused_attention",
@@ -44,6 +50,7 @@ _NO_TREE |= {
 _ONE_DIRECTION = _NO_TREE | {
     key: Config().flat()[key] for key in ("data.partners", "data.shares", "data.temperature", "train.low_resource")
 }
+_UNTUNED = {"train.steps": 0, "train.freeze_shared": False, "model.sharing": "full", "model.branch_rank": 0}
 _MOST_LANGUAGES_IN_A_LABEL = 4
 
 
@@ -71,6 +78,11 @@ class Run:
     def lineage(self) -> list["Run"]:
         """From the root to this run."""
         return [*(self.parent.lineage if self.parent else ()), self]
+
+    @property
+    def is_untuned(self) -> bool:
+        """Whether it only scores the model in `train.init_from`, on the study's text."""
+        return not self.parent and bool(self.config.train.init_from) and self.config.train.steps == 0
 
     @property
     def multiway(self) -> str | None:
@@ -115,10 +127,12 @@ class Plan:
     split: str
     beam: int
     baselines: tuple[str, ...]
+    open_keys: OpenKeys = dataclasses.field(default_factory=OpenKeys, compare=False)
 
 
-def make_plan(request: Request) -> Plan:
+def make_plan(request: Request, workdir: epath.PathLike | None = None) -> Plan:
     """A system's keys override the file's, and the command line overrides both."""
+    open_keys = OpenKeys(workdir)
     (base, from_file), (overrides, from_flags) = map(_split_off_study, (request.file_values, request.overrides))
     study: dict[str, Any] = OPTIONS | {"systems": _SYSTEMS} | from_file | from_flags
     rows = {key.removeprefix("rows."): study.pop(key) for key in list(study) if key.startswith("rows.")}
@@ -127,7 +141,7 @@ def make_plan(request: Request) -> Plan:
     runs: list[Run] = []
     for system in study["systems"]:
         for seed in dict.fromkeys(seeds):
-            runs += _runs_of(system, base, overrides | {"seed": seed}, rows, runs)
+            runs += _runs_of(system, base, overrides | {"seed": seed}, rows, runs, open_keys)
             if len(runs) > MAX_RUNS:
                 raise UserError(f"The study has more than {MAX_RUNS:,} runs, which is the limit.")
     _check_consistent(runs, rows)
@@ -136,7 +150,7 @@ def make_plan(request: Request) -> Plan:
         unknown := [each for each in study["baselines"] if each not in names]
     ):
         raise UserError(f"study.baselines names {unknown[0]!r}, which is no system.{suggestion(unknown[0], names)}")
-    return Plan(runs, runs, study["split"], study["beam"], tuple(study["baselines"]))
+    return Plan(runs, runs, study["split"], study["beam"], tuple(study["baselines"]), open_keys)
 
 
 def _split_off_study(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -166,25 +180,30 @@ def _check_options(study: Mapping[str, Any]) -> None:
 
 
 def _runs_of(
-    system: Mapping[str, Any], base: dict[str, Any], overrides: dict[str, Any], rows: dict[str, Any], earlier: list[Run]
+    system: Mapping[str, Any],
+    base: dict[str, Any],
+    overrides: dict[str, Any],
+    rows: dict[str, Any],
+    earlier: list[Run],
+    open_keys: OpenKeys,
 ) -> list[Run]:
-    name = system.get("name")
-    if not isinstance(name, str) or not name.strip():
-        raise UserError('Each of study.systems needs a name, as in {"name": "full", "model.sharing": "full"}.')
-    for key, value in system.items():
-        if "." not in key and not isinstance(value, _SYSTEM_OPTIONS.get(key, ())):
-            hint = suggestion(key, _SYSTEM_OPTIONS) if key not in _SYSTEM_OPTIONS else ""
-            raise UserError(f"The system {name!r} cannot have {key}={value!r}.{hint} See docs/reference/studies.md.")
-    config = Config().updated(base | {key: value for key, value in system.items() if "." in key} | overrides)
-    directions = codes.parse_directions(config.data.directions)
+    name = _checked_name(system)
+    asked = stated(base | {key: value for key, value in system.items() if "." in key} | overrides)
+    values = open_keys.filled(asked | _UNTUNED if system.get("untuned") else asked)
+    given = without_model(values)
+    directions = codes.parse_directions(given.data.directions)
     model, derive = system.get("model") or _label(directions), system.get("derive_trees", False)
     parent = None
     if "start_from" in system:
-        wanted = (model, system["start_from"], config.seed)
+        wanted = (model, system["start_from"], given.seed)
         parents = [run for run in earlier if (run.model, run.system, run.config.seed) == wanted]
         if len(parents) != 1:
             raise UserError(f"The system {name!r} starts from {wanted[1]!r}, which must be one earlier run of {model}.")
         (parent,) = parents
+        values |= {key: value for key, value in shape_of(parent.config.model).items() if key not in asked}
+    config = Config().updated(values)
+    if system.get("untuned") and (parent or not config.train.init_from):
+        raise UserError(f"The system {name!r} scores the model in train.init_from. Set that, and no start_from.")
     if derive and (parent is None or parent.config.model.sharing != "full" or config.model.sharing != "tree"):
         raise UserError(f"To derive trees, {name!r} needs model.sharing=tree, and a fully shared system in start_from.")
 
@@ -201,6 +220,18 @@ def _runs_of(
             f"The system {name!r} has bilingual={chosen!r}, but the directions are {config.data.directions}."
         )
     return [run([each], _ONE_DIRECTION) for each in alone if each]
+
+
+def _checked_name(system: Mapping[str, Any]) -> str:
+    """Checks the system's options too."""
+    name = system.get("name")
+    if not isinstance(name, str) or not name.strip():
+        raise UserError('Each of study.systems needs a name, as in {"name": "full", "model.sharing": "full"}.')
+    for key, value in system.items():
+        if "." not in key and not isinstance(value, _SYSTEM_OPTIONS.get(key, ())):
+            hint = suggestion(key, _SYSTEM_OPTIONS) if key not in _SYSTEM_OPTIONS else ""
+            raise UserError(f"The system {name!r} cannot have {key}={value!r}.{hint} See docs/reference/studies.md.")
+    return name
 
 
 def _label(directions: Sequence[Direction]) -> str:

@@ -92,6 +92,7 @@ class Runner:
         self._check_scores()
         pending = list({run.id: run for run in self._plan.runs if not self.record(run)}.values())
         self._check_pending(list({each.id: each for run in pending for each in run.lineage}.values()))
+        self._plan.open_keys.save()
         for number, run in enumerate(pending, start=1):
             log.info("Run %d of %d: %s", number, len(pending), run.name)
             workdir, progress = self._trained(run)
@@ -139,7 +140,8 @@ class Runner:
             return Request({}, {key: values[key] for key in LOCAL_KEYS if not (is_stale and key == "data.dir")})
         if run.parent:
             parent, _ = self._trained(run.parent)
-            values["train.init_from"] = str(parent.root)
+            # An untuned run has its own parent's weights, and there the pieces that it added still count as new.
+            values["train.init_from"] = run.parent.config.train.init_from if run.parent.is_untuned else str(parent.root)
             if run.derive_trees:
                 values |= self._derived_trees(parent, run.multiway)
         return Request(values)

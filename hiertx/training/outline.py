@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hiertx.config import Config, ModelConfig
+from hiertx.config import SHAPE_KEYS, Config, ModelConfig
 from hiertx.data.recipes import named_partners
 from hiertx.data.row_lengths import RowLengths, configured_lengths
 from hiertx.errors import UserError
@@ -17,8 +17,6 @@ from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.start import spelled_as
 from hiertx.store.workdir import Workdir
 
-_SHAPE_KEYS = ("width", "ffn_width", "heads", "encoder_layers", "decoder_layers")
-
 
 @dataclass(frozen=True)
 class Outline:
@@ -28,6 +26,14 @@ class Outline:
     directions: list[Direction]
     routes: Routes
     row_lengths: RowLengths
+
+    @property
+    def kept_languages(self) -> tuple[list[str], list[str]]:
+        """The sources and targets that a child keeps, so that it still translates all that this was trained on.
+
+        An imported model has no directions of its own, and may know hundreds of languages that nobody asked for.
+        """
+        return (self.routes.encoder.languages, self.routes.decoder.languages) if self.directions else ([], [])
 
 
 def parent_outline(config: Config) -> Outline | None:
@@ -43,32 +49,64 @@ def parent_outline(config: Config) -> Outline | None:
 
 def outline_of(config: Config, parent: Outline | None) -> Outline:
     make_mesh(config.mesh, config.model)
+    _check_freezing(config, has_parent=parent is not None)
+    _check_positions(config)
     directions = codes.parse_directions(config.data.directions)
     sources: list[str] = []
     targets: list[str] = []
     if parent:
         _check_same_shape(config.model, parent.config.model)
-        # The parent's languages stay, so that a fine-tuned model still translates them all.
-        sources, targets = parent.routes.encoder.languages, parent.routes.decoder.languages
+        # What train.freeze promises to keep as it is must stay in the model, even in an imported one's child.
+        everything = (parent.routes.encoder.languages, parent.routes.decoder.languages)
+        sources, targets = everything if config.train.freeze else parent.kept_languages
         directions = spelled_as(parent.routes.languages, directions)
     sources, targets = sources + [each.source for each in directions], targets + [each.target for each in directions]
     outline = Outline(
         config, directions, build_routes(config.model, sources, targets), configured_lengths(config.data, 0)
     )
-    if config.train.freeze:
-        if parent is None:
-            raise UserError("train.freeze freezes the model in train.init_from. Set that too.")
+    if config.train.freeze and parent:
         outline = _frozen(outline, parent)
+    if config.train.freeze_shared:
+        _check_has_branches(config.model, outline.routes)
     named_partners(config.data.partners, directions)
     return outline
 
 
+def _check_freezing(config: Config, has_parent: bool) -> None:
+    train = config.train
+    for key in ("freeze", "freeze_shared"):
+        if getattr(train, key) and not has_parent:
+            raise UserError(f"train.{key} freezes weights of the model in train.init_from. Set that too.")
+    if train.freeze and (train.freeze_shared or config.model.branch_rank):
+        other = "train.freeze_shared" if train.freeze_shared else "model.branch_rank"
+        raise UserError(
+            f"train.freeze gives new languages whole blocks, so it cannot go with {other}. Turn one of them off."
+        )
+
+
+def _check_has_branches(model: ModelConfig, routes: Routes) -> None:
+    if not model.branch_rank and max(routes.block_counts) == 1:
+        raise UserError(
+            "With train.freeze_shared nothing would train, since all the layers are shared. "
+            "Set model.branch_rank, as in 8, or turn train.freeze_shared off."
+        )
+
+
+def _check_positions(config: Config) -> None:
+    longest, most = max(configured_lengths(config.data, 0)), config.model.max_positions
+    if config.model.positions == "learned" and longest > most:
+        raise UserError(
+            f"The model has learned {most} positions, so its rows cannot have {longest} tokens. Lower "
+            "data.max_length, data.source_length and data.target_length, or leave them at 0."
+        )
+
+
 def _check_same_shape(new: ModelConfig, parent: ModelConfig) -> None:
-    for key in _SHAPE_KEYS:
+    for key in SHAPE_KEYS:
         if getattr(new, key) != getattr(parent, key):
             raise UserError(
                 f"model.{key} is {getattr(new, key)}, but the run in train.init_from has {getattr(parent, key)}. "
-                "Use the same value."
+                "Leave the key out, or set it to None, to take that value."
             )
 
 

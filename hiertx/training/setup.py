@@ -21,6 +21,7 @@ from hiertx.store.start import start_of
 from hiertx.store.workdir import Workdir
 from hiertx.training.outline import outline_of, parent_outline
 from hiertx.training.prepare import prepare
+from hiertx.training.resolving import resolved_as_saved, resolved_config
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def resumed_config(saved: Config, earlier_file_values: dict[str, Any], request: 
     """A change is explicit if it is on the command line, or if the config file says something new."""
     earlier = {} if request.is_complete else earlier_file_values
     edited = {key: value for key, value in request.file_values.items() if earlier.get(key) != value}
-    config = saved.updated(edited | request.overrides)
+    config = saved.updated(resolved_as_saved(edited | request.overrides, saved))
     old, new = saved.flat(), config.flat()
     refused = [
         f"{key} (from {old[key]!r} to {new[key]!r})"
@@ -67,7 +68,7 @@ def resumed_config(saved: Config, earlier_file_values: dict[str, Any], request: 
 
 
 def _create(workdir: Workdir, request: Request, selection: Selection | None, routes: Routes | None) -> None:
-    config = request.config()
+    config = resolved_config(request)
     if "data.temperature" in request.overrides and config.data.shares != "temperature":
         log.warning(
             "With data.shares=%s, data.temperature shapes only the vocabulary. For the batches too, "

@@ -54,10 +54,22 @@ def _holds_record_numbers(name: str, column: int, records: Sequence[Record]) -> 
     return 2 * len(numbered) > len(values)
 
 
-def by_language(table: Table, languages: Sequence[str]) -> Columns | None:
+def _headings(table: Table) -> Headings:
     names, skip = _top(table)
     records = table.sample[skip:]
-    headings = Headings(["" if _holds_record_numbers(name, at, records) else name for at, name in enumerate(names)])
+    return Headings(["" if _holds_record_numbers(name, at, records) else name for at, name in enumerate(names)])
+
+
+def column_languages(table: Table) -> list[str]:
+    """Those that name a column of text."""
+    records = table.sample[_top(table)[1] :]
+    with_text = {at for record in records for at, cell in enumerate(record) if _is_text(cell)}
+    return [code for at, code in enumerate(_headings(table).languages()) if code and at in with_text]
+
+
+def by_language(table: Table, languages: Sequence[str]) -> Columns | None:
+    names, skip = _top(table)
+    headings = _headings(table)
     found = [headings.columns_for(code) for code in languages]
     if not all(found) or (found[0] == found[1] and languages[0] != languages[1]):
         return None

@@ -57,6 +57,10 @@ class Headings:
                 return [column for column, word in enumerate(spelled) if word == found]
         return [column for column, word in enumerate(self._words) if word in _words_for(code)]
 
+    def languages(self) -> list[str | None]:
+        """The code of the language that each column's name gives, by a code or in English."""
+        return [_code_in(word) for word in self._words]
+
     def _same_script(self, code: str, bare: str) -> bool:
         """zh-TW is not zh with a region."""
         wanted, named = codes.lookup(code), codes.lookup(self._words[self._bare.index(bare)])
@@ -64,8 +68,19 @@ class Headings:
 
 
 @functools.cache
-def _english_language_names() -> frozenset[str]:
-    return frozenset(name.casefold() for name in babel.Locale("en").languages.values())
+def _english_language_names() -> dict[str, str]:
+    """Each one's code."""
+    return {name.casefold(): code for code, name in babel.Locale("en").languages.items()}
+
+
+def _code_in(word: str) -> str | None:
+    if word in _english_language_names():
+        return _english_language_names()[word]
+    if codes.lookup(word) is None:
+        return None
+    # In the letter case that the codes' standards use.
+    base, *rest = re.split("[-_]", word)
+    return "_".join([base, *(each.title() if len(each) == 4 else each.upper() for each in rest)])
 
 
 def looks_like_name(cell: str) -> bool:
