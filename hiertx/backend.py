@@ -1,18 +1,28 @@
-"""What the devices are good at. Every choice between a plain path and an accelerator's starts here."""
+"""What the devices are good at. Every choice between a plain path and an accelerator's starts here.
 
+A dry run compiles for devices that are not this machine's, so the questions are put to a mesh, if there is one.
+"""
+
+import contextlib
 import functools
 from pathlib import Path
+from typing import Any
 
 import jax
+from jax.sharding import Mesh
 
 
-def is_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+def _device(mesh: Mesh | None) -> Any:
+    return jax.local_devices()[0] if mesh is None else mesh.devices.flat[0]
 
 
-def _is_ampere_or_later() -> bool:
-    device = jax.local_devices()[0]
-    return "cuda" in device.client.platform_version.lower() and float(device.compute_capability) >= 8
+def is_cpu(mesh: Mesh | None = None) -> bool:
+    return _device(mesh).platform == "cpu"
+
+
+def _is_ampere_or_later(mesh: Mesh | None) -> bool:
+    device = _device(mesh)
+    return "NVIDIA" in device.device_kind and float(device.compute_capability) >= 8
 
 
 @functools.cache
@@ -22,14 +32,21 @@ def _cpu_gains_from_bfloat16() -> bool:
     return jax.__version_info__ >= (0, 12) and description.exists() and "avx512_bf16" in description.read_text()
 
 
-def matmul_dtype(configured: str) -> str:
+def matmul_dtype(configured: str, mesh: Mesh | None = None) -> str:
     """Resolved at each start, so that a run can move between machines."""
     if configured != "auto":
         return configured
-    gains = _cpu_gains_from_bfloat16() if is_cpu() else jax.default_backend() == "tpu" or _is_ampere_or_later()
-    return "bfloat16" if gains else "float32"
+    if is_cpu(mesh):
+        return "bfloat16" if _cpu_gains_from_bfloat16() else "float32"
+    return "bfloat16" if _device(mesh).platform == "tpu" or _is_ampere_or_later(mesh) else "float32"
 
 
-def attention_kernel() -> str | None:
+def matmul_precision(configured: str, mesh: Mesh | None = None) -> contextlib.AbstractContextManager[None]:
+    """Unless told not to, a GPU rounds a float32 matmul's inputs to TF32, and a TPU rounds them to bfloat16."""
+    is_float32 = matmul_dtype(configured, mesh) == "float32"
+    return jax.default_matmul_precision("highest") if is_float32 else contextlib.nullcontext()
+
+
+def attention_kernel(mesh: Mesh | None = None) -> str | None:
     """The `implementation` of `jax.nn.dot_product_attention` that is a fused kernel here, if there is one."""
-    return "cudnn" if _is_ampere_or_later() else None
+    return "cudnn" if _is_ampere_or_later(mesh) else None

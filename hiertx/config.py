@@ -36,7 +36,7 @@ class DataConfig:
     test_dir: str = key("", "The folder with the test sets, if it is not `data.dir`.")
     weights: str = key("", "Weights of corpora, as in `Europarl=0.5,Tatoeba=3`. The others have 1.")
     directions: str = key(
-        "", "What to translate, as in `tr-de,az-de`. `*-en` and `en-*` stand for all that the corpus has."
+        "", "What to translate, as in `tr-de,az-de`. `*-en` and `en-*` stand for every such direction in the corpus."
     )
     tokenizer: str = key("", "A SentencePiece model of your own, used in place of learning a vocabulary.")
     vocab_size: int = key(
@@ -87,7 +87,11 @@ class DataConfig:
 class ModelConfig:
     """The Transformer's size, and which languages share which of its weights."""
 
-    sharing: str = key("tree", "Whether layers follow a tree, or all languages share them.", choices=("tree", "full"))
+    sharing: str = key(
+        "tree",
+        "Whether layers follow a tree, all languages share them, or each language has its own.",
+        choices=("tree", "full", "none"),
+    )
     tree: str = key("", "Newick text or a file. Empty takes the linguistic tree.")
     source_tree: str = key("", "Replaces `model.tree` in the encoder.")
     target_tree: str = key("", "Replaces `model.tree` in the decoder.")
@@ -217,7 +221,11 @@ class TrainConfig:
     keep_checkpoints: int = key(2, "How many of the latest are kept, besides the best.", low=2, changeable=True)
     log_every: int = key(25, "Steps between rows of `metrics.jsonl`.", changeable=True)
     max_skipped_steps: int = key(20, "This many non-finite steps in a row stop the run.")
-    init_from: str = key("", "Another run's workdir, whose weights and vocabulary this run starts from.")
+    init_from: str = key(
+        "",
+        "Another run's workdir, whose weights and vocabulary this run starts from. The keys of the model's shape that "
+        "a config leaves out, or sets to `None`, come from it.",
+    )
     continue_schedule: bool = key(False, "With `train.init_from`: go on from its step instead of warming up again.")
     freeze: bool = key(False, "With `train.init_from`: train only the new languages' blocks and pieces.")
     freeze_shared: bool = key(

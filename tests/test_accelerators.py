@@ -18,20 +18,19 @@ from hiertx.model.sharding import make_mesh
 
 
 @pytest.mark.parametrize(
-    ("platform", "version", "capability", "dtype", "kernel"),
+    ("platform", "kind", "capability", "dtype", "kernel"),
     [
         ("cpu", "cpu", None, "float32", None),
-        ("tpu", "PJRT C API\nTFRT TPU v5", None, "bfloat16", None),
-        ("gpu", "PJRT C API\ncuda 12090", "7.5", "float32", None),
-        ("gpu", "PJRT C API\ncuda 12090", "9.0", "bfloat16", "cudnn"),
-        ("gpu", "PJRT C API\ncuda 13000", "10.0", "bfloat16", "cudnn"),
-        ("gpu", "PJRT C API\nrocm 60400", "gfx942", "float32", None),
+        ("tpu", "TPU v5", None, "bfloat16", None),
+        ("gpu", "Tesla T4", "7.5", "float32", None),
+        ("gpu", "NVIDIA H100 80GB HBM3", "9.0", "bfloat16", "cudnn"),
+        ("gpu", "NVIDIA B200", "10.0", "bfloat16", "cudnn"),
+        ("gpu", "AMD Instinct MI300X", "gfx942", "float32", None),
     ],
 )
-def test_each_device_gets_what_it_supports(monkeypatch, platform, version, capability, dtype, kernel):
-    device = SimpleNamespace(client=SimpleNamespace(platform_version=version), compute_capability=capability)
+def test_each_device_gets_what_it_supports(monkeypatch, platform, kind, capability, dtype, kernel):
+    device = SimpleNamespace(platform=platform, device_kind=kind, compute_capability=capability)
     monkeypatch.setattr(backend, "_cpu_gains_from_bfloat16", lambda: False)
-    monkeypatch.setattr(jax, "default_backend", lambda: platform)
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     assert (backend.matmul_dtype("auto"), backend.attention_kernel()) == (dtype, kernel)
     assert backend.matmul_dtype("float32") == "float32"
@@ -57,7 +56,7 @@ def loss(mesh, may_fuse, mask, weights, heads):
 @pytest.mark.parametrize("kind", ["cross", "causal"])
 def test_fused_attention_keeps_packed_sentences_apart(monkeypatch, mesh, kind):
     """JAX's own version of the same call stands in for cuDNN's."""
-    monkeypatch.setattr(backend, "attention_kernel", lambda: "xla")
+    monkeypatch.setattr(backend, "attention_kernel", lambda mesh: "xla")
     rng = np.random.default_rng(0)
     pairs = [([5] * a + [EOS], [5] * b + [EOS]) for a, b in rng.integers(1, 7, (40, 2))]
     ids = pack(pairs, 16).ids[:8].reshape(2, 4, 2, 16)
@@ -78,6 +77,6 @@ def test_fused_attention_keeps_packed_sentences_apart(monkeypatch, mesh, kind):
 
 @pytest.mark.parametrize(("length", "width", "dtype"), [(15, 8, "bfloat16"), (16, 12, "bfloat16"), (16, 8, "float32")])
 def test_shapes_that_cudnn_refuses_take_the_plain_path(monkeypatch, length, width, dtype):
-    monkeypatch.setattr(backend, "attention_kernel", lambda: "cudnn")
+    monkeypatch.setattr(backend, "attention_kernel", lambda mesh: "cudnn")
     ones = jnp.ones((1, 1, 1, length, width), dtype)
     assert (attend(ones, KeyValues(ones, ones), np.ones((1, 1, length, length), bool), True, None) == 1).all()

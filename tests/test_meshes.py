@@ -90,7 +90,7 @@ def test_gradients_and_collectives_do_not_grow_with_the_languages():
 @pytest.mark.slow
 def test_bytes_per_device_fall_as_the_fsdp_axis_grows():
     wide = {"model.width": 128, "model.ffn_width": 256, "mesh.data": -1}
-    memory = [build(wide | {"mesh.fsdp": size})[-1].memory_analysis() for size in (1, 8)]
+    memory = [build(wide | {"mesh.fsdp": size}, (1, 1))[-1].memory_analysis() for size in (1, 8)]
     assert memory[1].argument_size_in_bytes < memory[0].argument_size_in_bytes / 6
     assert memory[1].temp_size_in_bytes < memory[0].temp_size_in_bytes + memory[0].argument_size_in_bytes / 2
 
@@ -102,7 +102,7 @@ def test_bytes_per_device_fall_as_the_fsdp_axis_grows():
         ({"mesh.fsdp": 3}, "These values work: 1, 2, 4, 8."),
         ({"mesh.data": -1, "mesh.fsdp": 3}, "one of 1, 2, 4, 8"),
         ({"mesh.data": 16}, "does not fit 8 device(s)"),
-        ({"mesh.data": -1, "mesh.fsdp": -1}, "only one may be -1"),
+        ({"mesh.data": -1, "mesh.tensor": -1}, "no other may be -1"),
     ],
 )
 def test_a_mesh_that_does_not_fit_gets_a_working_value(tmp_path, corpus, settings, message):

@@ -82,7 +82,7 @@ def test_the_untuned_model_matches_the_plain_reference(parameters, batch, expect
 @pytest.mark.slow
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_loss_and_gradients_match_the_plain_reference(parameters, batch, expected, on_cpu, monkeypatch):
-    monkeypatch.setattr(backend, "is_cpu", lambda: on_cpu)
+    monkeypatch.setattr(backend, "is_cpu", lambda mesh=None: on_cpu)
     # Only what a CPU really runs may come from the cache that the other tests share.
     differentiate = LOSS_AND_GRADIENTS if on_cpu else jax.jit(jax.value_and_grad(routed_loss, 1), static_argnums=0)
     assert_close(differentiate(MODEL, parameters, batch), expected, 1e-4)

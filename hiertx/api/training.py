@@ -15,6 +15,7 @@ from hiertx.training import trainer
 from hiertx.training.dry_run import DryRun, compile_only
 from hiertx.training.hooks import Hooks
 from hiertx.training.optimizer import MakeOptimizer
+from hiertx.training.resolving import planned_config
 from hiertx.training.step import ExtraLoss
 
 
@@ -53,7 +54,7 @@ def dry_run(config: ConfigLike, devices: int | None = None) -> DryRun:
 
     `devices` compiles for that many virtual CPU devices, which works only before this process has used JAX.
     """
-    resolved = request_of(config).config()
+    resolved = planned_config(request_of(config))
     if devices:
         try:
             jax.config.update("jax_platforms", "cpu")

@@ -46,8 +46,8 @@ class _Drawing(Protocol):
 
     def rows_at(self, step: int) -> int: ...
 
-    def draw(self, step: int, rows: range) -> tuple[Int[np.ndarray, " groups"], list[Packed]]:
-        """Each group's stream, and those of the given rows that it has."""
+    def draw(self, step: int, rows: range, groups: range) -> tuple[Int[np.ndarray, " groups"], list[Packed]]:
+        """Every group's stream, and those of the given rows that each of the given groups has."""
         ...
 
 
@@ -63,9 +63,9 @@ class _WholeRows:
     def rows_at(self, step: int) -> int:
         return self.rows
 
-    def draw(self, step: int, rows: range) -> tuple[Int[np.ndarray, " groups"], list[Packed]]:
+    def draw(self, step: int, rows: range, groups: range) -> tuple[Int[np.ndarray, " groups"], list[Packed]]:
         streams, chosen = self._sampler.draw(step, range(self.rows)[rows.start : rows.stop])
-        return streams, [self._packed[stream][own] for stream, own in zip(streams, chosen, strict=True)]
+        return streams, [self._packed[streams[group]][chosen[group]] for group in groups]
 
 
 class Batcher:
@@ -92,12 +92,13 @@ class Batcher:
     def shape(self, step: int) -> BatchShape:
         return self.usual_shape._replace(rows=self._drawing.rows_at(step))
 
-    def batch(self, step: int, rows: range | None = None) -> Batch:
-        """With `rows`, only those of each group, as one host of many needs. Rows past the last are padding."""
+    def batch(self, step: int, rows: range | None = None, groups: range | None = None) -> Batch:
+        """With `rows` or `groups`, only their ids, as one host of many needs. Rows past the last are padding."""
         rows = range(self._drawing.rows_at(step)) if rows is None else rows
-        streams, groups = self._drawing.draw(step, rows)
+        groups = range(self._drawing.groups) if groups is None else groups
+        streams, drawn = self._drawing.draw(step, rows, groups)
         source, target = (np.full((len(groups), len(rows), length), self._pad, np.int32) for length in self._lengths)
-        for number, group in enumerate(groups):
+        for number, group in enumerate(drawn):
             source[number, : len(group)] = group.source
             target[number, : len(group)] = group.target
         # They stay NumPy arrays until they are placed on a mesh.

@@ -62,8 +62,8 @@ class SentenceSampler:
     def rows_at(self, step: int) -> int:
         return _grown(self.rows, _fewest_rows(list(map(len, self._rows(step))), self.groups))
 
-    def draw(self, step: int, rows: range) -> tuple[Int[np.ndarray, " groups"], list[Packed]]:
-        """Each group's stream, and those of the given rows that it has. Steps count from 1."""
+    def draw(self, step: int, rows: range, groups: range) -> tuple[Int[np.ndarray, " groups"], list[Packed]]:
+        """Every group's stream, and those of the given rows that each of the given groups has. Steps count from 1."""
         size = self.rows_at(step)
         parts = [
             (stream, packed[start : start + size])
@@ -72,7 +72,7 @@ class SentenceSampler:
         ]
         # A spare group is all padding. It repeats a route, so it touches no further block.
         parts += [(0, self._no_rows)] * (self.groups - len(parts))
-        return np.array([stream for stream, _ in parts]), [packed[rows.start : rows.stop] for _, packed in parts]
+        return np.array([stream for stream, _ in parts]), [parts[group][1][rows.start : rows.stop] for group in groups]
 
 
 def _usual_shape(needs: Sequence[Sequence[int]]) -> tuple[int, int]:

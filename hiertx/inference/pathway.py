@@ -16,6 +16,8 @@ from hiertx.errors import UserError
 from hiertx.inference.batching import batches
 from hiertx.languages.codes import Direction
 from hiertx.model import sharding
+from hiertx.model.branches import merged
+from hiertx.model.kernels.cross_entropy import NEVER
 from hiertx.model.sharing import EMBEDDING, Params, Sharing
 from hiertx.model.transformer import Transformer
 
@@ -23,15 +25,18 @@ MAX_TOKENS = 2048
 Sentences = Int[Array, "rows length"]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _one_path(sharing: Sharing, vocab_size: int, params: Params, route: Int[Array, " layers"]) -> Params:
-    embedding = {name: rows[:, : table_rows(vocab_size)] for name, rows in params[EMBEDDING].items()}
-    return sharing.gather(params, route[None]) | {EMBEDDING: embedding}
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _one_path(sharing: Sharing, pieces: int, mesh: Mesh, params: Params, route: Int[Array, " layers"]) -> Params:
+    embedding = {name: rows[:, : table_rows(pieces)] for name, rows in params[EMBEDDING].items()}
+    if "logit_bias" in embedding:
+        embedding["logit_bias"] = embedding["logit_bias"].at[:, pieces:].set(NEVER)
+    path = merged(sharing.gather(params, route[None])) | {EMBEDDING: embedding}
+    return jax.lax.with_sharding_constraint(path, sharding.for_weights(path, mesh))
 
 
 @dataclass(frozen=True)
 class Pathway:
-    """It has one block in each layer, and none of the pieces that came after its direction was frozen."""
+    """It has one block in each layer, with any branches merged, and no piece that came after it was frozen."""
 
     module: Transformer
     params: Params
@@ -44,7 +49,7 @@ class Pathway:
     ) -> "Pathway":
         config = dataclasses.replace(module.config, dropout=0.0)
         own = Transformer(config, table_rows(tokenizer.size), Sharing.of(config), module.special, mesh, tuned=True)
-        return cls(own, _one_path(module.sharing, table_rows(tokenizer.size), params, route), tokenizer, mesh)
+        return cls(own, _one_path(module.sharing, tokenizer.size, mesh, params, route), tokenizer, mesh)
 
     def pieces(self, lines: Sequence[str]) -> list[list[int]]:
         encoded = self.tokenizer.encode(lines)

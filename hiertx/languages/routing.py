@@ -18,7 +18,10 @@ from hiertx.languages.tree import Tree, linguistic_tree, restricted
 
 @dataclass(frozen=True)
 class Side:
-    """`table[layer][language]` is a block. Layers are in the order in which they run; `tree` is Newick, or empty."""
+    """`table[layer][language]` is a block. Layers are in the order in which they run; `tree` is Newick, or empty.
+
+    A side with no languages is fully shared, and takes any language.
+    """
 
     languages: list[str]
     table: list[list[int]]
@@ -26,13 +29,15 @@ class Side:
 
     @property
     def block_counts(self) -> tuple[int, ...]:
-        return tuple(max(blocks) + 1 for blocks in self.table)
+        return tuple(max(blocks, default=0) + 1 for blocks in self.table)
 
     @cached_property
     def _columns(self) -> dict[str, int]:
         return {code: column for column, code in enumerate(self.languages)}
 
     def path(self, language: str) -> list[int]:
+        if not self.languages:
+            return [0] * len(self.table)
         column = self._columns[language]
         return [blocks[column] for blocks in self.table]
 
@@ -76,6 +81,8 @@ def _side(config: ModelConfig, name: str, own_tree: str, languages: list[str]) -
     layers = getattr(config, f"{name}_layers")
     if config.sharing == "full":
         return Side(languages, [[0] * len(languages) for _ in range(layers)], "")
+    if config.sharing == "none":
+        return Side(languages, [list(range(len(languages))) for _ in range(layers)], "")
     given = own_tree or config.tree
     if given:
         tree = restricted(glottolog.with_leaves(read_tree(given), languages), languages)
@@ -92,7 +99,7 @@ def _side(config: ModelConfig, name: str, own_tree: str, languages: list[str]) -
 def shape_notes(config: ModelConfig, routes: Routes) -> list[str]:
     """Says where the tree's shape cannot matter, since no layer lies between the private one and the shared one."""
     notes: list[str] = []
-    if config.sharing == "full":
+    if config.sharing != "tree":
         return notes
     for name, side in (("encoder", routes.encoder), ("decoder", routes.decoder)):
         count, layers = len(side.languages), len(side.table)

@@ -39,7 +39,7 @@ class Positions(nn.Module):
 
 
 class Embedding(nn.Module):
-    """One table for source, target and output."""
+    """One table for source, target and output. In a training step, each shard of the batch has a copy of it."""
 
     spec: LayerSpec
     vocab_size: int
@@ -52,8 +52,16 @@ class Embedding(nn.Module):
 
     def __call__(self, ids: Ids) -> Tokens:
         config = self.spec.config
-        return self.table[0][ids] * (config.width**0.5 if config.scale_embeddings else 1)
+        if len(self.table) == 1:
+            rows = self.table[0][ids]
+        else:
+            rows = jax.vmap(lambda table, own: table[own])(self.table, ids.reshape(len(self.table), -1))
+        return rows.reshape(*ids.shape, -1) * (config.width**0.5 if config.scale_embeddings else 1)
 
     def logits(self, hidden: Float[Array, "*tokens width"]) -> Float[Array, "*tokens vocabulary"]:
-        logits = hidden @ self.table[0].T
+        if len(self.table) == 1:
+            logits = hidden @ self.table[0].T
+        else:
+            by_shard = hidden.reshape(len(self.table), -1, hidden.shape[-1])
+            logits = (by_shard @ self.table.swapaxes(1, 2)).reshape(*hidden.shape[:-1], -1)
         return logits + jax.lax.stop_gradient(self.bias) if self.spec.config.logit_bias else logits

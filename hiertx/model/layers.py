@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from hiertx.backend import matmul_dtype
 from hiertx.config import ModelConfig
+from hiertx.model.branches import side_by_side
 from hiertx.model.dropout import Dropout
 from hiertx.model.kernels.attention import Heads, KeyValues, Mask, Weights, attend, plain_attend
 from hiertx.model.kernels.matmul import Tokens, plain_project, project
@@ -24,6 +25,9 @@ from hiertx.model.kernels.norm import plain_standardise, standardise
 from hiertx.model.sharding import constrain
 from hiertx.model.sharing import Sharing
 
+_KERNEL_INIT = nn.initializers.xavier_uniform(batch_axis=(0,))
+# It keeps the size of its input. `up` starts at zero, so a new branch changes nothing.
+_DOWN_INIT = nn.initializers.lecun_uniform(batch_axis=(0,))
 _ACTIVATIONS = {"relu": nn.relu, "gelu": functools.partial(nn.gelu, approximate=False), "swish": nn.swish}
 
 
@@ -47,7 +51,7 @@ def stacked(
 ) -> Float[Array, "#groups *shape"]:
     """A weight that is made as a stack of blocks, and is used as one block for each group, or as one for all."""
     if module.is_initializing():
-        return module.param(name, init, (spec.sharing.blocks(spec.layer, spec.part), *shape))[:1]
+        return module.param(name, init, (spec.sharing.blocks(spec.layer, spec.part, name), *shape))[:1]
     return module.variables["params"][name]
 
 
@@ -58,12 +62,21 @@ class Dense(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "groups rows length inputs"]) -> Float[Array, "groups rows length features"]:
-        dtype = matmul_dtype(self.spec.config.dtype)
-        init = nn.initializers.xavier_uniform(batch_axis=(0,))
-        kernel = stacked(self, self.spec, "kernel", init, (x.shape[-1], self.features))
-        y = (project if self.spec.tuned else plain_project)(x.astype(dtype), kernel.astype(dtype))
+        spec, dtype = self.spec, matmul_dtype(self.spec.config.dtype, self.spec.mesh)
+
+        def times(x: Array, matrix: Array) -> Array:
+            x, matrix = x.astype(dtype), matrix.astype(dtype)
+            return project(x, matrix, spec.mesh) if spec.tuned else plain_project(x, matrix)
+
+        inputs, rank = x.shape[-1], spec.sharing.rank
+        y = times(x, stacked(self, spec, "kernel", _KERNEL_INIT, (inputs, self.features)))
+        if rank and spec.sharing.follows_tree(spec.layer, spec.part):
+            down = stacked(self, spec, "down", _DOWN_INIT, (inputs, rank))
+            up = stacked(self, spec, "up", nn.initializers.zeros, (rank, self.features))
+            down, up = side_by_side(down, up)
+            y += times(times(x, down), up)
         if self.use_bias:
-            bias = stacked(self, self.spec, "bias", nn.initializers.zeros, (self.features,))
+            bias = stacked(self, spec, "bias", nn.initializers.zeros, (self.features,))
             y += bias[:, None, None].astype(dtype)
         return y
 

@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hiertx.backend import matmul_dtype
-from hiertx.model.kernels.cross_entropy import cross_entropy, plain_cross_entropy
+from hiertx.backend import matmul_dtype, matmul_precision
+from hiertx.model.kernels.cross_entropy import Settings, cross_entropy, plain_cross_entropy
+from hiertx.model.placement import table_for_each_shard
 from hiertx.model.segments import Ids
 from hiertx.model.sharing import EMBEDDING, Params
 from hiertx.model.transformer import Output, Transformer
@@ -20,9 +21,11 @@ def summed_loss(
 ) -> Float[Array, ""]:
     """Label-smoothed cross-entropy in nats, summed over real target tokens."""
     weights = (target != module.special.pad) * jnp.asarray(group_weights, jnp.float32).reshape(-1, 1, 1)
+    bias = params[EMBEDDING]["logit_bias"][0] if module.config.logit_bias else None
     if not module.tuned:
-        return plain_cross_entropy(output.logits, target, weights, smoothing)
+        return plain_cross_entropy(output.logits, target, weights, smoothing, bias)
     # Nothing reads `output.logits` here, so the compiler drops them.
-    (table,) = params[EMBEDDING]["table"]
-    dtype = matmul_dtype(module.config.dtype)
-    return cross_entropy(output.hidden, table, target, weights, smoothing, dtype, module.mesh)
+    tables = table_for_each_shard(params[EMBEDDING]["table"], module.mesh)
+    settings = Settings(smoothing, matmul_dtype(module.config.dtype, module.mesh), module.mesh)
+    with matmul_precision(module.config.dtype, module.mesh):
+        return cross_entropy(output.hidden, tables, bias, target, weights, settings)

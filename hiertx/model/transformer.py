@@ -12,6 +12,7 @@ from flax import linen as nn
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from hiertx.backend import matmul_precision
 from hiertx.config import ModelConfig
 from hiertx.data.tokenizer import SpecialIds
 from hiertx.errors import UserError
@@ -84,6 +85,11 @@ class Transformer(nn.Module):
         self.decoder_embedding_norm = norm_if(self.config.embedding_norm)
         self.encoder_norm = norm_if(self.config.norm == "pre")
         self.decoder_norm = norm_if(self.config.norm == "pre")
+
+    @nn.nowrap
+    def apply(self, *arguments: Any, **options: Any) -> Any:
+        with matmul_precision(self.config.dtype, self.mesh):
+            return super().apply(*arguments, **options)
 
     def __call__(
         self,
@@ -200,7 +206,7 @@ def _named(side: str, embedded: Tokens, outputs: list[LayerOutput], top: Tokens)
 def computed_by(config: ModelConfig) -> ModelConfig:
     """Without the keys that only choose routes, so that models which differ in those share compiled programs."""
     routing = ("sharing", "tree", "source_tree", "target_tree", "encoder_blocks", "decoder_blocks", "routed_parts")
-    return dataclasses.replace(config, **{key: getattr(ModelConfig, key) for key in routing})
+    return dataclasses.replace(config, **{key: getattr(ModelConfig, key) for key in (*routing, "branch_rank")})
 
 
 def initial_params(module: Transformer, seed: Int[ArrayLike, ""]) -> Params:

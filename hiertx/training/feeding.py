@@ -13,14 +13,14 @@ from jaxtyping import Array, Int
 
 from hiertx.data.batcher import Batch, Batcher, BatchShape
 from hiertx.data.row_lengths import RowLengths
-from hiertx.model import sharding
+from hiertx.model import placement, sharding
 
 _PREFETCHED = 2
 
 
 def fitted(shape: BatchShape, mesh: Mesh, accumulation: int) -> BatchShape:
     """With rows of padding, so that the mesh and the accumulation divide it."""
-    multiple = sharding.row_shards(mesh) * accumulation
+    multiple = placement.devices_per_group(shape.groups, mesh) * accumulation
     return shape._replace(rows=-(-shape.rows // multiple) * multiple)
 
 
@@ -35,17 +35,17 @@ class Feeder:
         self.usual_shape = fitted(batcher.usual_shape, mesh, accumulation)
 
     def batch(self, step: int) -> Batch:
-        """A process reads only the rows of its own devices."""
+        """A process reads only the groups or rows of its own devices."""
         shape = fitted(self._batcher.shape(step), self._mesh, self._accumulation)
         read = functools.cache(functools.partial(self._batcher.batch, step))
 
         def placed(side: str, length: int) -> Int[Array, "groups rows length"]:
             def shard(index: tuple[slice, ...] | None) -> Array:
-                _, rows, _ = index or (slice(None),) * 3
-                return getattr(read(range(shape.rows)[rows]), side)
+                groups, rows, _ = index or (slice(None),) * 3
+                return getattr(read(range(shape.rows)[rows], range(shape.groups)[groups]), side)
 
-            tokens = sharding.named(self._mesh, "tokens")
-            return jax.make_array_from_callback((shape.groups, shape.rows, length), tokens, shard)
+            axes = (shape.groups, shape.rows, length)
+            return jax.make_array_from_callback(axes, sharding.named(self._mesh, "tokens", axes), shard)
 
         no_rows = read(range(0))
         return Batch(

@@ -68,7 +68,9 @@ class Optimizer:
         )
 
     def initial_moments(self, sharing: Sharing, params: Params) -> Moments:
-        return {unit: jax.vmap(self.for_block(unit, 0.0).init)(stack) for unit, stack in sharing.split(params).items()}
+        units = sharing.split(params)
+        units = sharing.trainable(units) if sharing.freezes_shared else units
+        return {unit: jax.vmap(self.for_block(unit, 0.0).init)(stack) for unit, stack in units.items()}
 
 
 def apply_gradients(
@@ -93,27 +95,25 @@ def apply_gradients(
     def update_shared(unit: str, stack: _Blocks, gradient: PyTree) -> _Blocks:
         return jax.tree.map(lambda new, old: jnp.where(accept, new, old), update(unit, stack, gradient), stack)
 
-    def update_routed(unit: str, stack: _Blocks, gradient: PyTree, column: int) -> _Blocks:
-        route, count = routes[:, column], sharing.block_counts[column]
+    def update_routed(unit: str, stack: _Blocks, gradient: PyTree) -> _Blocks:
+        route, count = sharing.chosen(unit, routes).ravel(), sharing.unit_blocks(unit)
+        gradient = jax.tree.map(lambda each, like: each.reshape(len(route), *like.shape[1:]), gradient, stack[0])
         # Spare slots point past the stack, so the scatter drops them.
-        slots = min(len(route), count)
+        slots = sum(min(len(routes), sharing.block_counts[column]) for column in sharing.cuts(unit))
         touched, slot_of_group = jnp.unique(route, return_inverse=True, size=slots, fill_value=count)
         summed = jax.tree.map(lambda each: jax.ops.segment_sum(each, slot_of_group, slots), gradient)
         weights, state = update(unit, take(stack, touched), summed)
         if optimizer.pull:
-            parents = jnp.full(slots, -1).at[slot_of_group].set(sharing.parents(routes, column))
+            parents = jnp.full(slots, -1).at[slot_of_group].set(sharing.parents(unit, routes).ravel())
             weights = _pulled(weights, parents, rate * optimizer.pull)
-        written = jnp.where(accept & sharing.trains(column, touched), touched, count)
+        written = jnp.where(accept & sharing.trains(unit, touched), touched, count)
         return jax.tree.map(lambda old, new: old.at[written].set(new, mode="drop"), stack, (weights, state))
 
     before = sharing.split(params)
     units, moments = dict(before), dict(moments)
     for unit, gradient in gradients.items():
-        stack, column = (units[unit], moments[unit]), sharing.column(unit)
-        if column is None:
-            units[unit], moments[unit] = update_shared(unit, stack, gradient)
-        else:
-            units[unit], moments[unit] = update_routed(unit, stack, gradient, column)
+        update_unit = update_routed if sharing.unit_blocks(unit) > 1 else update_shared
+        units[unit], moments[unit] = update_unit(unit, (units[unit], moments[unit]), gradient)
     return sharing.join(sharing.with_frozen_rows(units, of=before)), moments
 
 

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from hiertx.backend import matmul_dtype, matmul_precision
 from hiertx.config import Config
 from hiertx.data.batcher import Batch, BatchShape
 from hiertx.data.tokenizer import SpecialIds, table_rows
 from hiertx.errors import UserError
-from hiertx.model import sharding
+from hiertx.model import placement, sharding
 from hiertx.model.dropout import Dropout
 from hiertx.model.loss import summed_loss
 from hiertx.model.segments import Ids
@@ -80,37 +81,67 @@ class Recipe:
 def train_step(
     recipe: Recipe, state: State, batch: Batch, seed: Int[Array, ""], step: Int[Array, ""], rate: Float[Array, ""]
 ) -> tuple[State, Outcome]:
-    module, sharing = recipe.module, recipe.module.sharing
-    tokens = (batch.target != module.special.pad).sum()
-    gathered = sharing.split(sharing.gather(state.parameters, batch.routes))
-
-    def total_loss(trainable: Units, source: Ids, target: Ids, bits: Ids) -> tuple[Float[Array, ""], Losses]:
-        params = sharing.join(gathered | trainable)
-        dropout = Dropout(bits, module.config.dropout)
-        output: Any = module.apply({"params": params}, source, target, dropout, method="forward")
-        summed = summed_loss(module, params, output, target, recipe.label_smoothing, batch.weights)
-        extra = _extra_loss(recipe, output, batch._replace(source=source, target=target))
-        losses = Losses(translation=summed / jnp.maximum(tokens, 1), extra=extra / recipe.accumulation)
-        return losses.translation + losses.extra, losses
-
-    differentiate = functools.partial(jax.grad(total_loss, has_aux=True), sharing.trainable(gathered))
-    bits = _dropout_bits(batch, seed, step)
-    gradients, losses = _accumulated(differentiate, recipe.accumulation, batch.source, batch.target, bits)
-    # Zeros keep the frozen rows out of Adafactor's statistics for the others.
-    gradients = sharing.with_frozen_rows(gradients, of=jax.tree.map(jnp.zeros_like, gradients))
-    if module.mesh is not None:
-        gradients = jax.lax.with_sharding_constraint(gradients, sharding.for_weights(gradients, module.mesh))
-    # Optimizers square gradients, so one whose square overflows would spoil the moments too.
-    squares = sum(jnp.square(gradient).sum() for gradient in jax.tree.leaves(gradients))
-    finite = jnp.isfinite(losses.translation + losses.extra + squares)
-    params, moments = apply_gradients(
-        recipe.optimizer, sharing, state.parameters, state.moments, gradients, batch.routes, rate, finite
-    )
+    with matmul_precision(recipe.module.config.dtype, recipe.module.mesh):
+        tokens = (batch.target != recipe.module.special.pad).sum()
+        gradients, losses = _gradients(recipe, state.parameters, batch, _dropout_bits(batch, seed, step), tokens)
+        # Optimizers square gradients, so one whose square overflows would spoil the moments too.
+        squares = sum(jnp.square(gradient).sum() for gradient in jax.tree.leaves(gradients))
+        finite = jnp.isfinite(losses.translation + losses.extra + squares)
+        params, moments = apply_gradients(
+            recipe.optimizer, recipe.module.sharing, *state, gradients, batch.routes, rate, finite
+        )
     return State(params, moments), Outcome(losses, tokens, finite)
 
 
-def _extra_loss(recipe: Recipe, output: Output, batch: Batch) -> Float[Array, ""]:
-    value = jnp.asarray(recipe.extra_loss(output, batch) if recipe.extra_loss else 0, jnp.float32)
+def _gradients(recipe: Recipe, params: Params, batch: Batch, bits: Ids, tokens: Int[Array, ""]) -> tuple[Units, Losses]:
+    """With respect to the gathered blocks that train."""
+    module, sharing, mesh = recipe.module, recipe.module.sharing, recipe.module.mesh
+    gathered = sharing.gather_units(sharing.split(params), batch.routes)
+    trainable = sharing.trainable(gathered)
+    # Weights travel once a step, however many parts the batch is processed in.
+    placed, bring_back = jax.vjp(functools.partial(_placed, module), trainable)
+    fixed = _placed(module, {unit: blocks for unit, blocks in gathered.items() if unit not in trainable})
+    weights = jnp.repeat(batch.weights, placement.devices_per_group(len(batch.weights), mesh))
+
+    def total_loss(placed: Units, source: Ids, target: Ids, bits: Ids) -> tuple[Float[Array, ""], Losses]:
+        params, dropout = sharing.join(fixed | placed), Dropout(bits, module.config.dropout)
+        output: Any = module.apply({"params": params}, source, target, dropout, method="forward")
+        summed = summed_loss(module, params, output, target, recipe.label_smoothing, weights)
+        extra = _extra_loss(recipe, output, batch, source, target)
+        losses = Losses(translation=summed / jnp.maximum(tokens, 1), extra=extra / recipe.accumulation)
+        return losses.translation + losses.extra, losses
+
+    differentiate = functools.partial(jax.grad(total_loss, has_aux=True), placed)
+    arrays = [placement.spread(array, mesh) for array in (batch.source, batch.target, bits)]
+    summed, losses = _accumulated(differentiate, recipe.accumulation, *arrays)
+    (gradients,) = bring_back(jax.tree.map(lambda each, like: each.astype(like.dtype), summed, placed))
+    # Zeros keep the frozen rows out of Adafactor's statistics for the others.
+    gradients = sharing.with_frozen_rows(gradients, of=jax.tree.map(jnp.zeros_like, gradients))
+    if mesh is not None:
+        gradients = jax.lax.with_sharding_constraint(gradients, sharding.for_weights(gradients, mesh))
+    return gradients, losses
+
+
+def _placed(module: Transformer, gathered: Units) -> Units:
+    placed = dict(gathered)
+    for unit, blocks in gathered.items():
+        if module.sharing.unit_blocks(unit) > 1:
+            placed[unit] = placement.blocks_by_group(
+                blocks, module.mesh, matmul_dtype(module.config.dtype, module.mesh)
+            )
+        elif "table" in blocks:
+            placed[unit] = blocks | {"table": placement.table_for_each_shard(blocks["table"], module.mesh)}
+    return placed
+
+
+def _extra_loss(recipe: Recipe, output: Output, batch: Batch, source: Ids, target: Ids) -> Float[Array, ""]:
+    if not recipe.extra_loss:
+        return jnp.zeros(())
+    # It sees the batch's own groups, however the mesh has spread them.
+    output, source, target = jax.tree.map(
+        lambda array: placement.unspread(array, len(batch.routes)), (output, source, target)
+    )
+    value = jnp.asarray(recipe.extra_loss(output, batch._replace(source=source, target=target)), jnp.float32)
     if value.ndim:
         raise UserError(f"extra_loss must return a scalar, but returned an array of shape {value.shape}.")
     return value
@@ -129,7 +160,7 @@ def _accumulated(function: Any, parts: int, *arrays: Any) -> Any:
     if parts == 1:
         return function(*arrays)
     split = [jnp.moveaxis(array.reshape(len(array), -1, parts, array.shape[-1]), 2, 0) for array in arrays]
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *(array[0] for array in split)))
+    zeros = jax.tree.map(lambda like: jnp.zeros(like.shape), jax.eval_shape(function, *(array[0] for array in split)))
     return jax.lax.scan(lambda total, part: (jax.tree.map(jnp.add, total, function(*part)), None), zeros, split)[0]
 
 
@@ -164,7 +195,7 @@ def compile_step(recipe: Recipe, shape: BatchShape) -> jax.stages.Compiled:
     """Compiles from shapes alone. The result cannot compile again: it refuses any other shape."""
 
     def array(kind: str, dtype: Any, *axes: int) -> Any:
-        return jax.ShapeDtypeStruct(axes, dtype, sharding=sharding.named(recipe.mesh, kind))
+        return jax.ShapeDtypeStruct(axes, dtype, sharding=sharding.named(recipe.mesh, kind, axes))
 
     batch = Batch(
         source=array("tokens", jnp.int32, shape.groups, shape.rows, shape.lengths.source),

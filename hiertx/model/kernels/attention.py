@@ -32,12 +32,12 @@ def plain_attend(queries: Heads, memory: KeyValues, mask: Mask) -> tuple[Heads, 
 
 
 def attend(queries: Heads, memory: KeyValues, mask: Mask, may_fuse: bool, mesh: Mesh | None) -> Heads:
-    kernel = backend.attention_kernel() if may_fuse and _fits_cudnn(queries, memory.keys) else None
+    kernel = backend.attention_kernel(mesh) if may_fuse and _fits_cudnn(queries, memory.keys) else None
     if kernel is None:
-        return _by_hand(queries, *memory, mask)
+        return _by_hand(queries, *memory, mask, backend.is_cpu(mesh))
     # A query that may see nothing is padding. Letting it see everything keeps the kernel's softmax finite.
     mask = (mask | ~mask.any(-1, keepdims=True))[:, :, None]
-    return on_each_shard_of_heads(functools.partial(_fused, kernel), mesh)(queries, *memory, mask)
+    return on_each_shard_of_heads(functools.partial(_fused, kernel), mesh, queries.shape)(queries, *memory, mask)
 
 
 def _fits_cudnn(queries: Heads, keys: Heads) -> bool:
@@ -51,15 +51,15 @@ def _fused(kernel: Any, queries: Heads, keys: Heads, values: Heads, mask: Bool[A
     return mixed.swapaxes(1, 2).reshape(queries.shape)
 
 
-def _dot_products(queries: Heads, keys: Heads) -> Float[Array, "groups rows heads length keys"]:
+def _dot_products(queries: Heads, keys: Heads, on_cpu: bool) -> Float[Array, "groups rows heads length keys"]:
     """A CPU repacks a matmul's second operand each time. In decoding that should be the queries, not the cache."""
-    if backend.is_cpu() and 4 * queries.shape[-2] <= keys.shape[-2]:
+    if on_cpu and 4 * queries.shape[-2] <= keys.shape[-2]:
         return jax.lax.optimization_barrier(_einsum("grhkd,grhqd->grhkq", keys, queries)).swapaxes(-1, -2)
     return _einsum("grhqd,grhkd->grhqk", queries, keys)
 
 
-def _forward(queries: Heads, keys: Heads, values: Heads, mask: Mask) -> tuple[Heads, tuple[Array, ...]]:
-    scores = _dot_products(queries, keys) * queries.shape[-1] ** -0.5
+def _forward(queries: Heads, keys: Heads, values: Heads, mask: Mask, on_cpu: bool) -> tuple[Heads, tuple[Array, ...]]:
+    scores = _dot_products(queries, keys, on_cpu) * queries.shape[-1] ** -0.5
     scores = jnp.where(mask[:, :, None], scores, _MASKED)
     weights = jnp.exp(scores - scores.max(-1, keepdims=True))
     share = 1 / weights.sum(-1, keepdims=True)
@@ -68,7 +68,7 @@ def _forward(queries: Heads, keys: Heads, values: Heads, mask: Mask) -> tuple[He
     return mixed, (queries, keys, values, weights, share, mixed)
 
 
-def _backward(saved: tuple[Array, ...], gradient: Heads) -> tuple[Heads, Heads, Heads, None]:
+def _backward(on_cpu: bool, saved: tuple[Array, ...], gradient: Heads) -> tuple[Heads, Heads, Heads, None]:
     """As in FlashAttention (Dao et al. 2022), the softmax's sum over keys becomes a sum over the output's units."""
     queries, keys, values, weights, share, mixed = saved
     gradient = (gradient * share).astype(values.dtype)
@@ -83,5 +83,5 @@ def _backward(saved: tuple[Array, ...], gradient: Heads) -> tuple[Heads, Heads, 
     )
 
 
-_by_hand = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0])
+_by_hand = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0], nondiff_argnums=(4,))
 _by_hand.defvjp(_forward, _backward)

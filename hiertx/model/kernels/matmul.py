@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from hiertx import backend
@@ -14,8 +15,8 @@ def plain_project(x: Tokens, kernel: Kernel) -> Tokens:
     return x @ kernel[0] if len(kernel) == 1 else jnp.einsum("grli,gif->grlf", x, kernel)
 
 
-def project(x: Tokens, kernel: Kernel) -> Tokens:
-    return (_project_on_cpu if backend.is_cpu() else plain_project)(x, kernel)
+def project(x: Tokens, kernel: Kernel, mesh: Mesh | None = None) -> Tokens:
+    return (_project_on_cpu if backend.is_cpu(mesh) else plain_project)(x, kernel)
 
 
 def summed_over_tokens(narrow: Float[Array, "*tokens a"], wide: Float[Array, "*tokens b"], kept: int = 0) -> Array:
