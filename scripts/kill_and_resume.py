@@ -4,6 +4,8 @@
 
 The first kills land while the vocabulary is built. Each later one waits for a new checkpoint, so that the run
 moves on, and then they take turns: during the next save, and at a random moment.
+
+It runs on whatever devices JAX finds, and each kill costs one start of `train`. On a GPU, try `--kills=4` first.
 """
 
 import argparse
@@ -22,11 +24,14 @@ import jax
 import numpy as np
 from etils import epath
 
+from hiertx.cli.main import main as hiertx
 from hiertx.data.toy_corpus import write_corpus
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.workdir import Workdir
 from hiertx.training.trainer import Trainer
 
+# Without it, two unbroken runs on a GPU already differ. Other devices ignore it.
+DETERMINISTIC = "--xla_gpu_exclude_nondeterministic_ops=true"
 SETTINGS = {
     "data.directions": "tr-en,az-en",
     "data.vocab_size": 400,
@@ -48,7 +53,8 @@ SETTINGS = {
 }
 
 
-def kill_when(command: list[str], events: Sequence[Callable[[], bool]], delay: float) -> None:
+def kill_when(arguments: list[str], events: Sequence[Callable[[], bool]], delay: float) -> None:
+    command = [sys.executable, "-m", "hiertx", *arguments]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
     for has_come in events:
         while process.poll() is None and not has_come():
@@ -79,9 +85,10 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--kills", type=int, default=20)
     arguments = parser.parse_args()
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {DETERMINISTIC}".strip()
     corpus, unbroken, broken = (arguments.scratch / name for name in ("corpus", "unbroken", "broken"))
     write_corpus(epath.Path(corpus), {"train": 3000, "dev": 20}, ("en", "tr", "az"))
-    train = [sys.executable, "-m", "hiertx", "train", "--config=default"]
+    train = ["train", "--config=default"]
     train += [f"--config.{key}={value}" for key, value in (SETTINGS | {"data.dir": corpus}).items()]
 
     rng, checkpoints = random.Random(0), Checkpoints(Workdir(broken))
@@ -98,14 +105,17 @@ def main() -> None:
         left = sorted(path.name for path in [*broken.glob("checkpoints/*")] or broken.iterdir())
         print(f"kill {kill + 1}, while {moment}, left: {' '.join(left)}", flush=True)
     reached = max(checkpoints.steps(), default=0)
+    # Only now does this process take the devices.
     for workdir in (broken, unbroken):
-        subprocess.run([*train, f"--workdir={workdir}", f"--config.train.steps={reached + 12}"], check=True)
+        if status := hiertx([*train, f"--workdir={workdir}", f"--config.train.steps={reached + 12}"]):
+            sys.exit(status)
 
     expected, found = Trainer(Workdir(unbroken)), Trainer(Workdir(broken))
     jax.tree.map(np.testing.assert_array_equal, found.state, expected.state)
     steps = [[json.loads(line)["step"] for line in (each / "metrics.jsonl").open()] for each in (unbroken, broken)]
     if found.progress != expected.progress or steps[0] != steps[1]:
         sys.exit(f"The runs differ: {expected.progress} against {found.progress}; rows {steps}")
+    print(f"Devices: {jax.device_count()} of kind {jax.devices()[0].device_kind}, with JAX {jax.__version__}.")
     print(f"After {arguments.kills} kills in {reached} steps, the state and rows equal the unbroken run's.")
 
 
