@@ -16,6 +16,7 @@ from hiertx.model.sharing import Sharing
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.start import spelled_as
 from hiertx.store.workdir import Workdir
+from hiertx.training.blocks import check_can_copy
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ def outline_of(config: Config, parent: Outline | None) -> Outline:
     outline = Outline(
         config, directions, build_routes(config.model, sources, targets), configured_lengths(config.data, 0)
     )
+    if parent:
+        check_can_copy(parent.config.model, parent.routes, config.model, outline.routes)
     if config.train.freeze and parent:
         outline = _frozen(outline, parent)
     if config.train.freeze_shared:
@@ -85,7 +88,7 @@ def _check_freezing(config: Config, has_parent: bool) -> None:
 
 
 def _check_has_branches(model: ModelConfig, routes: Routes) -> None:
-    if not model.branch_rank and max(routes.block_counts) == 1:
+    if not model.branch_rank and not Sharing.of(model, routes).routed_columns():
         raise UserError(
             "With train.freeze_shared nothing would train, since all the layers are shared. "
             "Set model.branch_rank, as in 8, or turn train.freeze_shared off."
