@@ -10,7 +10,7 @@ from hiertx.config import MeshConfig, ModelConfig
 from hiertx.data.vocabulary import learn_vocabulary
 from hiertx.inference import scheduling
 from hiertx.inference.batching import batches
-from hiertx.inference.beam_search import Arrivals, continue_search, empty_search
+from hiertx.inference.beam_search import FREE, Arrivals, continue_search, empty_search
 from hiertx.inference.pathway import Pathway
 from hiertx.model.sharding import make_mesh
 from hiertx.model.sharing import Sharing
@@ -18,13 +18,17 @@ from hiertx.model.transformer import Transformer, param_shapes
 
 CONFIG = ModelConfig(width=16, ffn_width=24, heads=2, encoder_layers=1, decoder_layers=2)
 MODEL = Transformer(CONFIG, 64, Sharing.of(CONFIG), tuned=True)
+PROMPTS = np.array([[2, FREE]] * 2, np.int32)
 SOURCES = np.array([[4, 9, 8, 7, EOS], [4, 20, EOS, 0, 0]])
 uncached = jax.jit(jax.vmap(reference_model.log_probabilities, (None, None, None, None, 0)), static_argnums=(1, 2))
 
 
 def search(parameters, words, beams, limits, alpha):
     is_text = np.isin(np.arange(64), words)
-    empty, arrivals = empty_search(MODEL, 2, 5, beams, max(limits)), Arrivals(SOURCES, np.array(limits), np.arange(2))
+    empty, arrivals = (
+        empty_search(MODEL, 2, 5, beams, max(limits)),
+        Arrivals(SOURCES, np.array(limits), np.arange(2), PROMPTS),
+    )
     found, _ = continue_search(MODEL, parameters, empty, arrivals, is_text, alpha, 2)
     assert found.rows.done.all()
     return jax.device_get(found.rows.finished)

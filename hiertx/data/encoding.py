@@ -8,13 +8,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hiertx.config import Config
+from hiertx.data.imported.growing import new_languages, with_pieces, with_tags
+from hiertx.data.imported.tokenizer import ImportedTokenizer
+from hiertx.data.own_tokenizer import OwnTokenizer
 from hiertx.data.recipes import plain_shares
 from hiertx.data.row_lengths import RowLengths, needs_samples, row_lengths
 from hiertx.data.sampling import temperature_shares
 from hiertx.data.splits import DirectionText
 from hiertx.data.text import Pair, windows
-from hiertx.data.tokenizer import EncodedPair, Tokenizer
-from hiertx.data.vocabulary import grown, learn_vocabulary
+from hiertx.data.tokenizer import TEXT_SIDES, EncodedPair, TextSide, Tokenizer
+from hiertx.data.vocabulary import given_vocabulary, grown, learn_vocabulary
 from hiertx.languages.codes import Direction
 
 log = logging.getLogger(__name__)
@@ -32,12 +35,26 @@ def tokenizer_for(
     texts: Sequence[DirectionText], config: Config, languages: Sequence[str], kept: Tokenizer | None
 ) -> Tokenizer:
     """A `kept` vocabulary only grows, and only for new languages."""
-    if kept is None:
-        log.info("Learning the vocabulary")
-        sample = list(vocabulary_sample(texts, config))
-        return learn_vocabulary(sample, languages, config.data.vocab_size, config.data.vocab_type)
-    new = kept.lacks(languages)
-    return grown(kept, languages, list(vocabulary_sample(texts, config, new)) if new else [], config.data.new_pieces)
+    if isinstance(kept, ImportedTokenizer):
+        return _grown_import(texts, config, kept)
+    if isinstance(kept, OwnTokenizer):
+        new = kept.lacks(languages)
+        sample = list(vocabulary_sample(texts, config, new)) if new else []
+        return grown(kept, languages, sample, config.data.new_pieces)
+    if config.data.tokenizer:
+        return given_vocabulary(config.data.tokenizer, languages)
+    log.info("Learning the vocabulary")
+    sample = list(vocabulary_sample(texts, config))
+    return learn_vocabulary(sample, languages, config.data.vocab_size, config.data.vocab_type)
+
+
+def _grown_import(texts: Sequence[DirectionText], config: Config, kept: ImportedTokenizer) -> ImportedTokenizer:
+    sources, targets = [text.direction.source for text in texts], [text.direction.target for text in texts]
+    samples: dict[TextSide, list[str]] = {}
+    for side, languages in zip(TEXT_SIDES, (sources, targets), strict=True):
+        new = new_languages(kept, side, languages)
+        samples[side] = list(vocabulary_sample(texts, config, new)) if new else []
+    return with_pieces(with_tags(kept, sources, targets), samples, config.data.new_pieces)
 
 
 def vocabulary_sample(texts: Sequence[DirectionText], config: Config, only: Sequence[str] = ()) -> Iterator[str]:
@@ -67,7 +84,10 @@ def sample_of(text: DirectionText) -> list[Pair]:
 def row_lengths_for(texts: Sequence[DirectionText], config: Config, tokenizer: Tokenizer) -> RowLengths:
     sampled = texts if needs_samples(config.data) else []
     samples = [tokenizer.encode_pairs(sample_of(text), text.direction) for text in sampled]
-    return row_lengths(config.data, samples, plain_shares(config, [max(1, text.sound_rows) for text in texts]))
+    lengths = row_lengths(config.data, samples, plain_shares(config, [max(1, text.sound_rows) for text in texts]))
+    if config.model.positions == "learned":
+        return RowLengths(*(min(length, config.model.max_positions) for length in lengths))
+    return lengths
 
 
 def fitting_pairs(

@@ -42,7 +42,8 @@ class Packed:
 
     def _sentences(self, side: Int[np.ndarray, "rows length"]) -> list[list[int]]:
         real = side[side != self.special.pad]
-        return [ids.tolist() for ids in np.split(real, np.flatnonzero(real == self.special.eos) + 1)[:-1]]
+        ends = np.flatnonzero(real == self.special.eos) + self.special.after_eos
+        return [ids.tolist() for ids in np.split(real, ends + 1)[:-1]]
 
 
 class _Waiting:

@@ -30,7 +30,7 @@ class Sentences:
         chosen, places = self._packed[rows], numbers - self._before[rows]
 
         def sentences(side: Int[np.ndarray, "n length"]) -> list[list[int]]:
-            ends = np.asarray(side) == chosen.special.eos
+            ends = np.roll(np.asarray(side) == chosen.special.eos, chosen.special.after_eos, axis=-1)
             inside = ends.cumsum(-1) - ends == places[:, None]
             return [row[mask].tolist() for row, mask in zip(np.asarray(side), inside, strict=True)]
 

@@ -1,13 +1,16 @@
-"""Learns one joint SentencePiece vocabulary, with a tag for each language, and grows it for new languages."""
+"""One joint SentencePiece vocabulary with a tag for each language: learned or the user's, and grown for new ones."""
 
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import sentencepiece
+from etils import epath
 
+from hiertx.data.own_tokenizer import TAG, OwnTokenizer, parsed_proto, tag_piece
 from hiertx.data.text import clean
-from hiertx.data.tokenizer import SPACE_MARK, SpecialIds, Tokenizer, table_rows, tag_piece
+from hiertx.data.tokenizer import SPACE_MARK, SpecialIds, table_rows
 from hiertx.errors import UserError
 
 _FEWEST_LEARNED_PIECES = 8
@@ -20,7 +23,7 @@ _UNKNOWN_MARK = "▅"
 _SPECIAL = SpecialIds()
 
 
-def grown(old: Tokenizer, languages: Sequence[str], sentences: Sequence[str], most_pieces: int) -> Tokenizer:
+def grown(old: OwnTokenizer, languages: Sequence[str], sentences: Sequence[str], most_pieces: int) -> OwnTokenizer:
     """Appends the missing tags, and pieces for the characters in `sentences` that would be spelled in bytes.
 
     Each new piece has a new character, so text without one is split as before. The new ids start after the padding
@@ -33,14 +36,46 @@ def grown(old: Tokenizer, languages: Sequence[str], sentences: Sequence[str], mo
         proto.pieces.add(piece=f"<unused {index}>", type=proto.SentencePiece.UNUSED)
     for language in old.lacks(languages):
         proto.pieces.add(piece=tag_piece(language), type=proto.SentencePiece.CONTROL)
-    if most_pieces and any(map(_has_text, sentences)):
-        kind = proto.trainer_spec.ModelType.Name(proto.trainer_spec.model_type).lower()
-        learned = learn_vocabulary(
-            sentences, [], len(_SPECIAL) + _BYTES + max(most_pieces, _FEWEST_LEARNED_PIECES), kind
-        )
-        normal = [each for each in learned.proto().pieces if each.type == each.NORMAL]
-        proto.pieces.extend([each for each in normal if not known.issuperset(each.piece)][:most_pieces])
-    return Tokenizer(proto.SerializeToString(), old.earlier_sizes)
+    kind = "bpe" if proto.trainer_spec.model_type == proto.trainer_spec.BPE else "unigram"
+    learned = learned_pieces(list(map(old.normalised, sentences)), most_pieces, kind)
+    new = [each for each in learned if each.piece not in known and not known.issuperset(each.piece)]
+    proto.pieces.extend(new[:most_pieces])
+    return OwnTokenizer(proto.SerializeToString(), old.earlier_sizes)
+
+
+def learned_pieces(sentences: Sequence[str], count: int, kind: str) -> list[Any]:
+    """About `count` pieces of text, each with its score."""
+    if not count or not any(map(_has_text, sentences)):
+        return []
+    learned = learn_vocabulary(sentences, [], len(_SPECIAL.ids) + _BYTES + max(count, _FEWEST_LEARNED_PIECES), kind)
+    return [each for each in learned.proto().pieces if each.type == each.NORMAL]
+
+
+def given_vocabulary(path: str, languages: Sequence[str]) -> OwnTokenizer:
+    """The user's pieces keep their ids. The special ids and tags that the model lacks come after them."""
+    try:
+        model = epath.Path(path).expanduser().read_bytes()
+        has_pieces = model and sentencepiece.SentencePieceProcessor(model_proto=model).get_piece_size()
+    except OSError as error:
+        raise UserError(f"data.tokenizer names {path}, which cannot be read: {error.strerror}.") from error
+    except RuntimeError:
+        has_pieces = False
+    if not has_pieces:
+        raise UserError(f"data.tokenizer names {path}, which is not a SentencePiece model. Name the .model file.")
+    proto = parsed_proto(model)
+    spec, control = proto.trainer_spec, proto.SentencePiece.CONTROL
+    special = (spec.pad_piece, spec.bos_piece, spec.eos_piece)
+    for each in proto.pieces:
+        # Text could spell a user-defined symbol, and so end its sentence or change its language.
+        if each.piece in special or (each.type == each.USER_DEFINED and TAG.fullmatch(each.piece)):
+            each.type = control
+    known = {each.piece for each in proto.pieces}
+    for piece in special:
+        if piece not in known:
+            proto.pieces.add(piece=piece, type=control)
+    for language in OwnTokenizer(proto.SerializeToString()).lacks(languages):
+        proto.pieces.add(piece=tag_piece(language), type=control)
+    return OwnTokenizer(proto.SerializeToString())
 
 
 def _has_text(sentence: str) -> bool:
@@ -49,10 +84,10 @@ def _has_text(sentence: str) -> bool:
     return _UNKNOWN_MARK not in sample and bool(sample.replace(SPACE_MARK, " ").strip())
 
 
-def learn_vocabulary(sentences: Sequence[str], languages: Sequence[str], size: int, kind: str) -> Tokenizer:
+def learn_vocabulary(sentences: Sequence[str], languages: Sequence[str], size: int, kind: str) -> OwnTokenizer:
     """`size` is an upper bound."""
     size = min(size, _MOST_PIECES)
-    reserved = len(_SPECIAL) + len(languages) + _BYTES
+    reserved = len(_SPECIAL.ids) + len(languages) + _BYTES
     if size < reserved + _FEWEST_LEARNED_PIECES:
         raise UserError(
             f"data.vocab_size={size} leaves no room beside the 256 bytes, tags and special ids. "
@@ -92,4 +127,4 @@ def learn_vocabulary(sentences: Sequence[str], languages: Sequence[str], size: i
         num_threads=4,  # Unigram sums depend on the thread count.
         minloglevel=2,
     )
-    return Tokenizer(model.getvalue())
+    return OwnTokenizer(model.getvalue())

@@ -49,7 +49,7 @@ def _reading_pieces(
     tokenizer: Tokenizer, ids: Sequence[Int[np.ndarray, "rows length"]]
 ) -> list[Bool[np.ndarray, "rows length"]]:
     """The positions of each side whose input is a piece of text. The decoder reads each piece one position late."""
-    source, *target = map(tokenizer.is_piece, ids)
+    source, *target = (tokenizer.is_piece(side) | (side == tokenizer.special.unknown) for side in ids)
     return [source, *(np.pad(each[:, :-1], ((0, 0), (1, 0))) for each in target)]
 
 

@@ -20,6 +20,8 @@ from hiertx.model.sharding import constrain
 from hiertx.model.sharing import Params
 from hiertx.model.transformer import Transformer
 
+FREE = -1
+
 
 class Hypotheses(NamedTuple):
     """Best first. Tokens end with EOS; a place that no hypothesis filled scores minus infinity."""
@@ -32,6 +34,7 @@ class Rows(NamedTuple):
     position: Int[Array, " rows"]
     limit: Int[Array, " rows"]  # on the tokens of an output, EOS included
     previous: Int[Array, "rows beams"]
+    forced: Int[Array, " rows"]  # the first token of the output, or FREE
     alive: Hypotheses  # scored by log-probability
     finished: Hypotheses  # scored with the length penalty
     done: Bool[Array, " rows"]
@@ -51,11 +54,15 @@ class Search(NamedTuple):
 
 
 class Arrivals(NamedTuple):
-    """Sentences, and the idle rows that they take. A place past the last row is ignored."""
+    """Sentences, and the idle rows that they take. A place past the last row is ignored.
+
+    A prompt is the decoder's first input, and then the token that it must write first, such as a tag, or FREE.
+    """
 
     source: Int[Array, "count length"]
     limits: Int[Array, " count"]
     places: Int[Array, " count"]
+    prompts: Int[Array, "count 2"]
 
 
 def length_penalty(length: Int[Array, "*shape"], alpha: Float[Array, ""]) -> Float[Array, "*shape"]:
@@ -69,9 +76,9 @@ def empty_search(module: Transformer, rows: int, length: int, beams: int, steps:
         heads = jnp.zeros((1, rows, module.config.heads, keys, module.config.width // module.config.heads))
         return [KeyValues(heads, heads)] * module.config.decoder_layers
 
-    idle = _starting(
-        jnp.full((rows, length), module.special.pad), jnp.zeros(rows, jnp.int32), beams, steps, module.special
-    )
+    none = jnp.zeros(rows, jnp.int32)
+    nobody = Arrivals(jnp.full((rows, length), module.special.pad), none, none, jnp.zeros((rows, 2), jnp.int32))
+    idle = _starting(nobody, beams, steps, module.special)
     return _placed(module, Search(idle, zeros(length), zeros(steps * beams)))
 
 
@@ -81,7 +88,7 @@ def continue_search(
     params: Params,
     search: Search,
     arrivals: Arrivals,
-    is_text: Bool[Array, " vocabulary"],
+    is_output: Bool[Array, " vocabulary"],
     alpha: Float[Array, ""],
     wanted_idle: Int[Array, ""],
 ) -> tuple[Search, Bool[Array, " rows"]]:
@@ -89,15 +96,15 @@ def continue_search(
 
     `module` is float32 and has one block per layer.
     """
-    source, limits, places = arrivals
+    source, places = arrivals.source, arrivals.places
     _, beams, steps = search.rows.alive.tokens.shape
-    starting = _starting(source, limits, beams, steps, module.special)
+    starting = _starting(arrivals, beams, steps, module.special)
     rows = jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), search.rows, starting)
     encoded = module.apply({"params": params}, source[None], method="remember")
     memory = jax.tree.map(lambda old, new: old.at[:, places].set(new, mode="drop"), search.memory, encoded)
     rows, caches = jax.lax.while_loop(
         lambda state: state[0].idle.sum() < wanted_idle,
-        lambda state: _advance(module, params, memory, is_text, alpha, *state),
+        lambda state: _advance(module, params, memory, is_output, alpha, *state),
         (rows, search.caches),
     )
     return _placed(module, Search(rows, memory, caches)), rows.idle
@@ -108,15 +115,15 @@ def _placed(module: Transformer, search: Search) -> Search:
     return Search(constrain(search.rows, module.mesh, "rows"), *constrain(search[1:], module.mesh, "tokens"))
 
 
-def _starting(
-    source: Int[Array, "rows length"], limits: Int[Array, " rows"], beams: int, steps: int, special: SpecialIds
-) -> Rows:
+def _starting(arrivals: Arrivals, beams: int, steps: int, special: SpecialIds) -> Rows:
+    source, limits, _, prompts = arrivals
     rows = len(source)
     nothing = Hypotheses(jnp.zeros((rows, beams, steps), jnp.int32), jnp.full((rows, beams), -jnp.inf, jnp.float32))
     return Rows(
         position=jnp.zeros(rows, jnp.int32),
         limit=limits,
-        previous=jnp.full((rows, beams), special.bos, jnp.int32),
+        previous=jnp.broadcast_to(prompts[:, :1], (rows, beams)),
+        forced=prompts[:, 1],
         alive=nothing._replace(scores=nothing.scores.at[:, 0].set(0.0)),
         finished=nothing,
         done=limits == 0,
@@ -129,7 +136,7 @@ def _advance(
     module: Transformer,
     params: Params,
     memory: list[KeyValues],
-    is_text: Bool[Array, " vocabulary"],
+    is_output: Bool[Array, " vocabulary"],
     alpha: Float[Array, ""],
     rows: Rows,
     caches: list[KeyValues],
@@ -142,15 +149,20 @@ def _advance(
         rows.source_mask[None, :, None], method="decode_step",
     )  # fmt: skip
     logits, caches = stepped
-    is_eos = jnp.arange(len(is_text)) == module.special.eos
-    allowed = jnp.where((length >= rows.limit)[:, None, None], is_eos, is_text | (is_eos & (position > 0)))
-    so_far = rows.alive.scores - jax.nn.logsumexp(logits, -1)
+    # A forced token is no choice of the model's, so it counts for neither the score nor the length.
+    chosen_length, ids = length - (rows.forced != FREE), jnp.arange(len(is_output))
+    is_eos, is_forced = ids == module.special.eos, chosen_length == 0
+    may_end = (chosen_length > 1)[:, None, None]
+    allowed = jnp.where((length >= rows.limit)[:, None, None], is_eos, jnp.where(is_eos, may_end, is_output))
+    allowed = jnp.where(is_forced[:, None, None], ids == rows.forced[:, None, None], allowed)
+    of_forced = jnp.take_along_axis(logits, rows.forced[:, None, None], axis=-1, mode="clip")[..., 0]
+    so_far = rows.alive.scores - jnp.where(is_forced[:, None], of_forced, jax.nn.logsumexp(logits, -1))
     # At most `beams` candidates end here, so twice as many always leave a full beam alive.
     scores, flat = top_k(jnp.where(allowed, so_far[..., None] + logits, -jnp.inf), 2 * beams)
-    parents, tokens = jnp.divmod(flat, len(is_text))
+    parents, tokens = jnp.divmod(flat, len(is_output))
     extended = jnp.where(jnp.arange(steps) == position, tokens[..., None], _rows_of(rows.alive.tokens, parents))
 
-    penalty = length_penalty(length, alpha)
+    penalty = length_penalty(chosen_length, alpha)
     ends = (tokens == module.special.eos) & (jnp.arange(2 * beams) < beams) & busy[:, None]
     ended = jnp.where(ends, scores / penalty[:, None], -jnp.inf)
     best, kept = jax.lax.top_k(jnp.concatenate([rows.finished.scores, ended], axis=1), beams)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import regex
 
+from hiertx.data.text import clean
 from hiertx.data.tokenizer import Tokenizer
 
 # Unicode's list lacks the Tibetan stop and the usual way to type the Ethiopic one, and has the Burmese comma.
@@ -39,7 +40,7 @@ def cut(lines: Sequence[str], tokenizer: Tokenizer, room: int, longest: int) -> 
     """
     cut_lines = []
     for line, whole in zip(lines, tokenizer.encode(lines), strict=True):
-        encoded = [whole] if len(whole) <= min(room, longest) else tokenizer.encode(sentences(line))
+        encoded = [whole] if len(whole) <= min(room, longest) else tokenizer.encode(sentences(clean(line)))
         cut_lines.append([part for pieces in encoded for part in _between_words(pieces, tokenizer, room)])
     return cut_lines
 

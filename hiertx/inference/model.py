@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from hiertx.config import Config
-from hiertx.data.text import clean_written
+from hiertx.data.imported.tokenizer import ImportedTokenizer
 from hiertx.data.tokenizer import Tokenizer
 from hiertx.errors import UserError
 from hiertx.inference.activations import sentence_activations
@@ -26,6 +26,7 @@ from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
 from hiertx.model.sharing import Params, Sharing
 from hiertx.model.transformer import Transformer, computed_by
+from hiertx.store.records import Origin
 from hiertx.store.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -66,12 +67,27 @@ class Model:
     workdir: Workdir | None = None
 
     def __repr__(self) -> str:
+        if self.origin and not self.directions:
+            return f"<hiertx.Model imported from {self.origin.name}>"
         return f"<hiertx.Model for {', '.join(self.directions)}, step {self.step}>"
 
     @property
     def directions(self) -> list[str]:
         """The directions that the model was trained on, such as `"tr-de"`."""
         return [str(direction) for direction in self.trained_on.pairs]
+
+    @property
+    def usual_directions(self) -> list[Direction]:
+        """Those that it was trained on, or else those of an imported model with one source or one target."""
+        sources, targets = self.routes.encoder.languages, self.routes.decoder.languages
+        if self.trained_on.pairs or min(len(sources), len(targets)) != 1:
+            return list(self.trained_on.pairs)
+        return [Direction(source, target) for source in sources for target in targets]
+
+    @functools.cached_property
+    def origin(self) -> Origin | None:
+        """The public checkpoint that it comes from, if any, with its `name` and `licence`."""
+        return self.workdir.origin() if self.workdir else None
 
     @functools.cached_property
     def module(self) -> Transformer:
@@ -119,7 +135,7 @@ class Model:
         options = SearchOptions(max(n, SearchOptions.beam) if beam is None else beam, length_penalty, batch_size)
         if not 1 <= n <= options.beam:
             raise UserError(f"n_best must be between 1 and the beam ({options.beam}), not {n}.")
-        direction, sources = self.direction(pivot or src, tgt), _cleaned(lines)
+        direction, sources = self.direction(pivot or src, tgt), self._cleaned(lines)
         if pivot:
             first = self.direction(src, pivot)
             sources = best_translations(self, {first: sources}, options)[first]
@@ -135,8 +151,8 @@ class Model:
         batch_size: int = SearchOptions.batch_size,
     ) -> list[tuple[float, int]]:
         """Each reference's natural log-probability given its line, and its number of tokens. Both include EOS."""
-        sources, batch_size = _cleaned(lines), SearchOptions(batch_size=batch_size).batch_size
-        targets, direction = _one_for_each(references, sources), self.direction(src, tgt)
+        sources, batch_size = self._cleaned(lines), SearchOptions(batch_size=batch_size).batch_size
+        targets, direction = self._one_for_each(references, sources), self.direction(src, tgt)
         return log_probabilities(self.pathway(direction), direction, sources, targets, batch_size)
 
     def activations(
@@ -149,8 +165,8 @@ class Model:
         batch_size: int = SearchOptions.batch_size,
     ) -> dict[str, Float[Array, "sentences width"]]:
         """Each layer's output, averaged over a sentence's pieces. With `references`, the decoder's layers too."""
-        sources, batch_size = _cleaned(lines), SearchOptions(batch_size=batch_size).batch_size
-        targets = None if references is None else _one_for_each(references, sources)
+        sources, batch_size = self._cleaned(lines), SearchOptions(batch_size=batch_size).batch_size
+        targets = None if references is None else self._one_for_each(references, sources)
         direction = self.direction(src, tgt)
         means = sentence_activations(self.pathway(direction), direction, sources, targets, batch_size)
         return {name: jnp.asarray(array) for name, array in means.items()}
@@ -180,18 +196,32 @@ class Model:
     def direction(self, src: str, tgt: str) -> Direction:
         """The two languages as the model spells them."""
         sources, targets = self.routes.encoder.languages, self.routes.decoder.languages
-        source, target = codes.match(src, sources), codes.match(tgt, targets)
+        source, target = self._language(src, sources), self._language(tgt, targets)
         if source is None or target is None:
+            trained = f"; it was trained on {', '.join(self.directions)}" if self.directions else ""
             raise UserError(
                 f"This model cannot translate {f'from {src}' if source is None else f'into {tgt}'}. Its sources are "
-                f"{', '.join(sources)} and its targets are {', '.join(targets)}; "
-                f"it was trained on {', '.join(self.directions)}."
+                f"{', '.join(sources) or 'any'} and its targets are {', '.join(targets) or 'any'}{trained}."
             )
         direction = Direction(source, target)
-        if direction not in self.trained_on.pairs and direction not in self._noted:
+        if not self.knows(direction) and direction not in self._noted:
             self._noted.add(direction)
             log.warning("%s is zero-shot: the model knows both languages, but was not trained on this pair", direction)
         return direction
+
+    def _language(self, code: str, known: Sequence[str]) -> str | None:
+        """With no `known` languages, as in BART, any code will do."""
+        if not known:
+            return codes.parse_languages(code)[0]
+        if (found := codes.match(code, known)) or not isinstance(self.tokenizer, ImportedTokenizer):
+            return found
+        # A checkpoint has codes of its own, such as de_DE and __de__.
+        spelling = self.tokenizer.spelling
+        return next((each for each in known if spelling(each) == spelling(code)), None)
+
+    def knows(self, direction: Direction) -> bool:
+        """Whether it was trained on the direction, here or before it was imported."""
+        return direction in self.trained_on.pairs or self.tokenizer.is_pretrained(direction)
 
     @functools.cached_property
     def _noted(self) -> set[Direction]:
@@ -201,15 +231,13 @@ class Model:
         route = np.array(self.routes.path(direction), np.int32)
         return Pathway.through(self.module, self.params, route, self.tokenizer.of(direction), self.mesh)
 
+    def _one_for_each(self, references: Iterable[str], sources: list[str]) -> list[str]:
+        targets = self._cleaned(references)
+        if len(targets) != len(sources):
+            raise UserError(f"There are {len(sources)} lines but {len(targets)} references. Give one for each line.")
+        return targets
 
-def _one_for_each(references: Iterable[str], sources: list[str]) -> list[str]:
-    targets = _cleaned(references)
-    if len(targets) != len(sources):
-        raise UserError(f"There are {len(sources)} lines but {len(targets)} references. Give one for each line.")
-    return targets
-
-
-def _cleaned(lines: Iterable[str]) -> list[str]:
-    if isinstance(lines, str):
-        raise UserError("Give a list of sentences, not one string.")
-    return list(map(clean_written, lines))
+    def _cleaned(self, lines: Iterable[str]) -> list[str]:
+        if isinstance(lines, str):
+            raise UserError("Give a list of sentences, not one string.")
+        return list(map(self.tokenizer.cleaned, lines))

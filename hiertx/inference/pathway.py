@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
-from hiertx.data.tokenizer import Tokenizer, table_rows
+from hiertx.data.tokenizer import TextSide, Tokenizer, table_rows
 from hiertx.errors import UserError
 from hiertx.inference.batching import batches
 from hiertx.languages.codes import Direction
@@ -51,13 +51,12 @@ class Pathway:
         own = Transformer(config, table_rows(tokenizer.size), Sharing.of(config), module.special, mesh, tuned=True)
         return cls(own, _one_path(module.sharing, tokenizer.size, mesh, params, route), tokenizer, mesh)
 
-    def pieces(self, lines: Sequence[str]) -> list[list[int]]:
-        encoded = self.tokenizer.encode(lines)
+    def pieces(self, lines: Sequence[str], side: TextSide = "source") -> list[list[int]]:
+        config, encoded = self.module.config, self.tokenizer.encode(lines, side)
+        limit = min(MAX_TOKENS, config.max_positions) if config.positions == "learned" else MAX_TOKENS
         for line, pieces in zip(lines, encoded, strict=True):
-            if len(pieces) + self.tokenizer.source_overhead > MAX_TOKENS:
-                raise UserError(
-                    f"The sentence {line[:40]!r}... has over {MAX_TOKENS} tokens, which is the limit. Split it."
-                )
+            if len(pieces) + self.tokenizer.source_overhead > limit:
+                raise UserError(f"The sentence {line[:40]!r}... has over {limit} tokens, which is the limit. Split it.")
         return encoded
 
     def framed(
@@ -65,7 +64,9 @@ class Pathway:
     ) -> list[list[list[int]]]:
         """The ids of the sources and, if there are references, of the targets."""
         sources = self.tokenizer.as_sources(self.pieces(lines), direction)
-        return [sources] if references is None else [sources, self.tokenizer.as_targets(self.pieces(references))]
+        if references is None:
+            return [sources]
+        return [sources, self.tokenizer.as_targets(self.pieces(references, "target"), direction)]
 
     def batches(self, sides: Sequence[Sequence[list[int]]], batch_size: int) -> Iterator[tuple[list[int], list[Any]]]:
         """The numbers of each batch's sentences, and its ids on the host: an array for each side."""

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from hiertx.inference.batching import SMALL_BATCH, Bucketed, buckets
-from hiertx.inference.beam_search import Arrivals, continue_search, empty_search
+from hiertx.inference.beam_search import FREE, Arrivals, continue_search, empty_search
 from hiertx.inference.pathway import Pathway
 from hiertx.model import sharding
 
 Ranked = list[tuple[list[int], float]]
+Prompt = tuple[int, ...]
 
 _FIRST_TRY_EXTRA_STEPS = 8
 _REFILLS_PER_BATCH = 8
@@ -29,27 +30,35 @@ class Scheduler:
     alpha: float
     batch_size: int
 
-    def search(self, sources: Sequence[list[int]]) -> list[Ranked]:
-        """Each source's hypotheses and their scores, best first.
+    def search(self, sources: Sequence[list[int]], prompts: Sequence[Prompt] | None = None) -> list[Ranked]:
+        """Each source's hypotheses and their scores, best first. By default the decoder is prompted with BOS.
 
         A beam attends to its whole cache, and few outputs come near their limit. So a sentence first tries a short
         cache, and starts again with a full one if it runs out. The result is the same.
         """
         found: dict[int, Ranked] = {}
+        prompts = prompts or [(self.pathway.tokenizer.special.bos,)] * len(sources)
         for short in (True, False) if self.beams > 1 else (False,):
             left = [index for index in range(len(sources)) if index not in found]
-            waiting = [sources[index] for index in left]
+            waiting, their_prompts = [sources[index] for index in left], [prompts[index] for index in left]
             # The few that run on would keep a large batch going with most of its rows empty.
             size = min(self.batch_size, SMALL_BATCH) if len(left) < len(sources) / 8 else self.batch_size
             for bucket in buckets(list(map(len, waiting)), size, sharding.row_shards(self.pathway.mesh)):
-                steps = bucket.length + _FIRST_TRY_EXTRA_STEPS if short else output_limit(bucket.length)
-                found |= {left[member]: ranked for member, ranked in self._finished(waiting, bucket, steps)}
+                steps = bucket.length + _FIRST_TRY_EXTRA_STEPS if short else self._limit(bucket.length)
+                finished = self._finished(waiting, their_prompts, bucket, steps)
+                found |= {left[member]: ranked for member, ranked in finished}
         return [found[index] for index in range(len(sources))]
 
-    def _finished(self, sources: Sequence[list[int]], bucket: Bucketed, steps: int) -> Iterator[tuple[int, Ranked]]:
+    def _limit(self, source_length: int) -> int:
+        config, limit = self.pathway.module.config, output_limit(source_length)
+        return min(limit, config.max_positions) if config.positions == "learned" else limit
+
+    def _finished(
+        self, sources: Sequence[list[int]], prompts: Sequence[Prompt], bucket: Bucketed, steps: int
+    ) -> Iterator[tuple[int, Ranked]]:
         module, params, tokenizer = self.pathway.module, self.pathway.params, self.pathway.tokenizer
         (waiting, rows, length), shards = bucket, sharding.row_shards(self.pathway.mesh)
-        is_text = tokenizer.is_piece(np.arange(module.vocab_size))
+        is_output = tokenizer.is_output(np.arange(module.vocab_size))
         at_once = -(-rows // (_REFILLS_PER_BATCH * shards)) * shards
         search = empty_search(module, rows, length, self.beams, steps)
         occupants = np.full(rows, _VACANT)
@@ -59,14 +68,17 @@ class Scheduler:
             members = waiting[start : start + at_once]
             places, limits = np.full(at_once, rows, np.int32), np.zeros(at_once, np.int32)
             places[: len(members)] = np.flatnonzero(occupants == _VACANT)[: len(members)]
-            limits[: len(members)] = [output_limit(len(sources[member])) for member in members]
+            limits[: len(members)] = [self._limit(len(sources[member])) for member in members]
             occupants[places[: len(members)]] = members
             spare: list[list[int]] = [[]] * (at_once - len(members))
             source = tokenizer.pad([sources[member] for member in members] + spare, length)
-            arrivals = Arrivals(*self.pathway.to_devices([source, limits, places]))
+            starts = np.full((at_once, 2), FREE, np.int32)
+            for prompt, member in zip(starts, members, strict=False):
+                prompt[: len(prompts[member])] = prompts[member]
+            arrivals = Arrivals(*self.pathway.to_devices([source, limits, places, starts]))
             wanted_idle = np.int32(at_once if start + at_once < len(waiting) else rows)
             search, idle = continue_search(
-                module, params, search, arrivals, is_text, np.float32(self.alpha), wanted_idle
+                module, params, search, arrivals, is_output, np.float32(self.alpha), wanted_idle
             )
             outcome = (idle, search.rows.done, search.rows.finished)
             idle, done, (tokens, scores) = jax.tree.map(sharding.to_host, outcome)

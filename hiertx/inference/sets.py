@@ -21,6 +21,11 @@ def find_sets(
     """`place` is a workdir, or a corpus folder."""
     if place is None:
         raise UserError("This model has no workdir, and so no dev or test set. Name a corpus folder in data.")
+    if not directions:
+        raise UserError(
+            "An imported model has no dev or test sets of its own. Name a corpus folder in --data and, unless the "
+            "model has only one source or one target, the directions in --directions."
+        )
     holder = place if isinstance(place, Workdir) else CorpusFolder(place)
     corpus = holder if isinstance(holder, CorpusFolder) else None
     found = {}

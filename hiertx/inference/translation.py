@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hiertx.errors import UserError
 from hiertx.inference import long_lines
-from hiertx.inference.scheduling import Scheduler
+from hiertx.inference.scheduling import Prompt, Scheduler
 from hiertx.languages.codes import Direction
 
 if TYPE_CHECKING:
@@ -62,10 +62,12 @@ def ranked_translations(
         sharing.setdefault((*model.routes.path(direction), model.tokenizer.of(direction).size), []).append(direction)
     results = {}
     for directions in sharing.values():
-        sources = []
+        sources, prompts = [], []
         for each in directions:
-            sources += model.tokenizer.as_sources([part.pieces for line in parts[each] for part in line], each)
-        found = iter(_search(model, directions[0], sources, options))
+            pieces = [part.pieces for line in parts[each] for part in line]
+            sources += model.tokenizer.as_sources(pieces, each)
+            prompts += [model.tokenizer.framing(each).prompt] * len(pieces)
+        found = iter(_search(model, directions[0], sources, prompts, options))
         for each in directions:
             results[each] = [_joined(line, [next(found) for _ in line], options.beam) for line in parts[each]]
     return {direction: results[direction] for direction in inputs}
@@ -80,7 +82,7 @@ def _parts(model: "Model", direction: Direction, lines: Sequence[str]) -> list[l
 
 
 def _search(
-    model: "Model", direction: Direction, sources: list[list[int]], options: SearchOptions
+    model: "Model", direction: Direction, sources: list[list[int]], prompts: list[Prompt], options: SearchOptions
 ) -> list[list[Translation]]:
     scheduler = Scheduler(model.pathway(direction), options.beam, options.length_penalty, options.batch_size)
     eos = model.tokenizer.special.eos
@@ -88,7 +90,7 @@ def _search(
     def translation(ids: list[int], score: float) -> Translation:
         return Translation(model.tokenizer.decode(ids[: ids.index(eos)] if eos in ids else []), score)
 
-    return [[translation(*hypothesis) for hypothesis in ranked] for ranked in scheduler.search(sources)]
+    return [[translation(*hypothesis) for hypothesis in ranked] for ranked in scheduler.search(sources, prompts)]
 
 
 def _joined(parts: list[long_lines.Part], found: list[list[Translation]], beam: int) -> list[Translation]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 
 from hiertx.languages import codes
-from hiertx.languages.routing import Routes, Side
+from hiertx.languages.routing import Side
 
 
 def nearest_relative(language: str, new: Side, old: Side) -> str:
@@ -12,22 +12,18 @@ def nearest_relative(language: str, new: Side, old: Side) -> str:
     if same := codes.match(language, old.languages):
         return same
 
-    def closeness(other: str) -> tuple[int, float]:
-        known = codes.match(other, new.languages)
-        paths = zip(new.path(language), new.path(known), strict=True) if known else ()
-        return sum(own == theirs for own, theirs in paths), codes.kinship(language, other)
-
-    return max(old.languages, key=closeness)
+    return max(old.languages, key=lambda other: (shared_blocks(language, other, new), codes.kinship(language, other)))
 
 
-def old_blocks(new: Routes, old: Routes) -> list[list[list[int]]]:
-    """`[layer][new block]` lists the old block of each language that uses it. A new language has its relative's."""
-    found = []
-    for side, earlier in ((new.encoder, old.encoder), (new.decoder, old.decoder)):
-        paths = {code: earlier.path(nearest_relative(code, side, earlier)) for code in side.languages}
-        for layer, count in enumerate(side.block_counts):
-            found.append([[paths[code][layer] for code in side.members(layer, block)] for block in range(count)])
-    return found
+def shared_blocks(language: str, other: str, side: Side) -> int:
+    known = codes.match(other, side.languages)
+    paths = zip(side.path(language), side.path(known), strict=True) if known else ()
+    return sum(own == theirs for own, theirs in paths)
+
+
+def _old_path(language: str, new: Side, old: Side) -> list[int]:
+    """A side that names no languages has one path for all."""
+    return old.path(nearest_relative(language, new, old) if old.languages else language)
 
 
 def commonest(blocks: list[int]) -> int:
@@ -50,6 +46,6 @@ def grafted(planned: Side, old: Side) -> Side:
             if set(planned.members(layer, block)) <= set(new):
                 blocks.append(added.setdefault(block, old.block_counts[layer] + len(added)))
             else:
-                blocks.append(old.path(nearest_relative(code, planned, old))[layer])
+                blocks.append(_old_path(code, planned, old)[layer])
         table.append(blocks)
     return dataclasses.replace(planned, table=table)

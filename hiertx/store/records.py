@@ -21,6 +21,21 @@ class Manifest:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The public checkpoint that a model, or one that it started from, was imported from.
+
+    `name` is the one on the hub, or that of the folder. `files` has its config and tokenizer files, as published.
+    """
+
+    name: str
+    revision: str | None
+    model_type: str
+    tokenizer_class: str
+    licence: str | None
+    files: dict[str, bytes] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class DirectionReport:
     """`corpora` are in the order of their packed rows. `overlap` counts dev and test rows that occur in training."""
 
@@ -74,6 +89,8 @@ class Corpus:
     longest_sources: dict[str, int]
     inherited_pairs: dict[Direction, int] = field(default_factory=dict)
     frozen: FrozenPart | None = None
+    # The size of the vocabulary in `train.init_from`.
+    parent_pieces: int = 0
 
     @property
     def pairs(self) -> dict[Direction, int]:
@@ -90,6 +107,7 @@ class Corpus:
             "longest_sources": self.longest_sources,
             "inherited_pairs": {str(direction): pairs for direction, pairs in self.inherited_pairs.items()},
             "frozen": self.frozen and dataclasses.asdict(self.frozen),
+            "parent_pieces": self.parent_pieces,
         }
 
     @classmethod
@@ -107,6 +125,7 @@ class Corpus:
             longest_sources=saved.get("longest_sources", at_most_a_row),
             inherited_pairs=inherited,
             frozen=FrozenPart(**saved["frozen"]) if saved.get("frozen") else None,
+            parent_pieces=saved.get("parent_pieces", 0),
         )
 
 

@@ -7,6 +7,7 @@ from hiertx.config import Config
 from hiertx.data.ancestry import Ancestry
 from hiertx.data.row_lengths import RowLengths
 from hiertx.data.tokenizer import Tokenizer
+from hiertx.errors import UserError
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.store.ancestry import read_ancestry
@@ -33,11 +34,15 @@ def start_of(config: Config) -> Start:
     if not config.train.init_from:
         return Start(config, directions, None, Ancestry())
     parent = Workdir.open(config.train.init_from)
+    if config.data.tokenizer not in ("", parent.config().data.tokenizer):
+        raise UserError("A run keeps the vocabulary of train.init_from. Leave out either that or data.tokenizer.")
     languages, tokenizer, frozen_sizes = parent.routes().languages, parent.tokenizer(), {}
     if config.train.freeze:
         frozen_sizes = dict.fromkeys(languages, tokenizer.size) | tokenizer.earlier_sizes
-        config = with_row_lengths(config, parent.corpus().row_lengths)
-    kept = Tokenizer(tokenizer.model, frozen_sizes)
+        # An imported model has no rows of its own, only a limit.
+        if parent.corpus().pairs:
+            config = with_row_lengths(config, parent.corpus().row_lengths)
+    kept = tokenizer.with_earlier_sizes(frozen_sizes)
     return Start(config, spelled_as(languages, directions), kept, read_ancestry(parent))
 
 

@@ -8,7 +8,7 @@ import json
 import re
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +19,8 @@ from jaxtyping import Int
 from hiertx.cache import cache_folder
 from hiertx.config import Config, flatten
 from hiertx.data.evaluation_set import EvaluationSet
+from hiertx.data.imported.tokenizer import ImportedTokenizer
+from hiertx.data.own_tokenizer import OwnTokenizer
 from hiertx.data.packing import Packed
 from hiertx.data.text import Pair, raw_lines
 from hiertx.data.tokenizer import Tokenizer
@@ -26,13 +28,17 @@ from hiertx.data.tsv import pair_lines, split_pairs
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
-from hiertx.store.records import Corpus, Manifest
+from hiertx.store.records import Corpus, Manifest, Origin
 
 FORMAT_VERSION = 2
 
 
 def is_bucket(path: epath.PathLike) -> bool:
     return "://" in str(path)
+
+
+def _files_in(folder: epath.Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
 
 
 class Workdir:
@@ -48,6 +54,10 @@ class Workdir:
         self.corpus_file = self.root / "corpus.json"
         self.vocabulary_file = self.root / "sentencepiece.model"
         self.piece_counts_file = self.root / "piece_counts.npy"
+        # An imported model, and those that start from one, have these in place of the two above.
+        self.tokenizer_folder = self.root / "tokenizer"
+        self.counted_pieces_file = self.root / "piece_counts.npz"
+        self.origin_folder = self.root / "origin"
         self.trained_keys_file = self.root / "trained_sentences.u64"
         self.held_out_keys_file = self.root / "held_out_sentences.npz"
         self.prepared_folder = self.root / "prepared"
@@ -99,7 +109,8 @@ class Workdir:
     def claim(self, config_file_values: dict[str, Any]) -> None:
         """Marks the folder as ours, and clears what a preparation that was cut short left in it."""
         self.check_claimable()
-        self.prepared_folder.rmtree(missing_ok=True)
+        for folder in (self.prepared_folder, self.tokenizer_folder, self.origin_folder):
+            folder.rmtree(missing_ok=True)
         self.write_manifest(Manifest(FORMAT_VERSION, uuid.uuid4().hex, config_file_values))
 
     def rows_file(self, direction: Direction) -> epath.Path:
@@ -156,16 +167,68 @@ class Workdir:
 
     def tokenizer(self) -> Tokenizer:
         frozen = self.corpus().frozen
+        earlier_sizes = frozen.vocabulary_sizes if frozen else None
+        if self.has_imported_tokenizer():
+            with self.reading(self.tokenizer_folder):
+                return ImportedTokenizer.from_saved(_files_in(self.tokenizer_folder), earlier_sizes)
         with self.reading(self.vocabulary_file):
-            return Tokenizer(self.vocabulary_file.read_bytes(), frozen.vocabulary_sizes if frozen else None)
+            return OwnTokenizer(self.vocabulary_file.read_bytes(), earlier_sizes)
 
-    def write_piece_counts(self, counts: Int[np.ndarray, "languages vocabulary"]) -> None:
-        with self.writing(self.piece_counts_file) as file:
-            np.save(file, counts)
+    def has_imported_tokenizer(self) -> bool:
+        return self.tokenizer_folder.exists() and not self.vocabulary_file.exists()
+
+    def write_tokenizer(self, tokenizer: Tokenizer) -> None:
+        if isinstance(tokenizer, OwnTokenizer):
+            self.write(self.vocabulary_file, tokenizer.model)
+        elif isinstance(tokenizer, ImportedTokenizer):
+            self.vocabulary_file.unlink(missing_ok=True)
+            self._write_files(self.tokenizer_folder, tokenizer.saved())
+
+    def origin(self) -> Origin | None:
+        if not self.has_imported_tokenizer():
+            return None
+        saved = self.read_json(self.origin_folder / "origin.json")
+        with self.reading(self.origin_folder):
+            return Origin(**saved, files=_files_in(self.origin_folder / "files"))
+
+    def write_origin(self, origin: Origin) -> None:
+        facts = dict(vars(origin))
+        self._write_files(self.origin_folder / "files", facts.pop("files"))
+        self.write_json(self.origin_folder / "origin.json", facts)
+
+    def _write_files(self, folder: epath.Path, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            self.write(folder / name, content)
+
+    def model_files(self) -> list[epath.Path]:
+        """What a copy for inference needs, beside the config, the manifest and the weights."""
+        if not self.has_imported_tokenizer():
+            return [self.routes_file, self.corpus_file, self.vocabulary_file, self.piece_counts_file]
+        origin = [self.origin_folder / "origin.json", *(self.origin_folder / "files").iterdir()]
+        return [self.routes_file, self.corpus_file, self.counted_pieces_file, *self.tokenizer_folder.iterdir(), *origin]
+
+    def write_piece_counts(self, counts: Sequence[Int[np.ndarray, " vocabulary"]]) -> None:
+        """In the order of the routes' languages."""
+        if not self.has_imported_tokenizer():
+            with self.writing(self.piece_counts_file) as file:
+                np.save(file, np.stack(counts))
+            return
+        # NLLB's languages would take 400 MB, though a run has text for few of them.
+        counted = [number for number, each in enumerate(counts) if each.any()]
+        shape = (len(counts), len(counts[0]) if counts else 0)
+        rows = np.array([counts[each] for each in counted], np.int64).reshape(len(counted), shape[1])
+        with self.writing(self.counted_pieces_file) as file:
+            np.savez_compressed(file, shape=shape, rows=np.array(counted, int), counts=rows)
 
     def piece_counts(self) -> Int[np.ndarray, "languages vocabulary"]:
-        with self.reading(self.piece_counts_file):
-            return np.load(io.BytesIO(self.piece_counts_file.read_bytes()))
+        if not self.has_imported_tokenizer():
+            with self.reading(self.piece_counts_file):
+                return np.load(io.BytesIO(self.piece_counts_file.read_bytes()))
+        with self.reading(self.counted_pieces_file):
+            saved = np.load(io.BytesIO(self.counted_pieces_file.read_bytes()))
+            counts = np.zeros(saved["shape"], np.int64)
+            counts[saved["rows"]] = saved["counts"]
+        return counts
 
     def write_set(self, split: str, direction: Direction, lines: EvaluationSet) -> None:
         """The TSV file has the clean pairs, for validating. The JSON file has every row as written, for scoring."""

@@ -25,6 +25,7 @@ from hiertx.store.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
+_NOTABLE_UNKNOWN_SHARE = 0.001
 PieceCounts = dict[str, Int[np.ndarray, " vocabulary"]]
 
 
@@ -36,7 +37,7 @@ def prepare(
     for line in describe(unused_files(run_text.sources, directions)):
         log.info("%s", line)
     tokenizer = encoding.tokenizer_for(texts, config, languages, kept)
-    workdir.write(workdir.vocabulary_file, tokenizer.model)
+    workdir.write_tokenizer(tokenizer)
     lengths = encoding.row_lengths_for(texts, config, tokenizer)
     log.info("%d pieces; rows of %s tokens", tokenizer.size, lengths)
 
@@ -54,7 +55,20 @@ def prepare(
         reports[text.direction].overlap.update(_overlaps(text, trained))
     _write_held_out(workdir, run_text, trained)
     files = fingerprints(run_text.sources, directions)
+    _warn_of_unknown_text(piece_counts, tokenizer)
     return Corpus(lengths, reports, files, lengths.source, dict(longest_sources)), piece_counts
+
+
+def _warn_of_unknown_text(piece_counts: PieceCounts, tokenizer: Tokenizer) -> None:
+    """Only a vocabulary from elsewhere can lack the bytes that spell any text."""
+    is_piece = tokenizer.is_piece(np.arange(tokenizer.size))
+    for code, counts in piece_counts.items():
+        unknown = counts[tokenizer.special.unknown]
+        if unknown and (share := unknown / (unknown + counts[is_piece].sum())) >= _NOTABLE_UNKNOWN_SHARE:
+            log.warning(
+                "%.1f%% of the tokens in %s are characters that the vocabulary lacks. The model can neither read nor "
+                "write them.", 100 * share, code,
+            )  # fmt: skip
 
 
 def _write_rows(

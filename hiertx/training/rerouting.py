@@ -7,19 +7,22 @@ import dataclasses
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Int
 
 from hiertx.config import Config
+from hiertx.data.imported.growing import with_tags
+from hiertx.data.imported.tokenizer import ImportedTokenizer
+from hiertx.data.own_tokenizer import OwnTokenizer
 from hiertx.data.tokenizer import Tokenizer
 from hiertx.data.vocabulary import grown
 from hiertx.errors import UserError
 from hiertx.inference.model import Model
-from hiertx.languages.relatives import nearest_relative
 from hiertx.languages.routing import Routes
 from hiertx.model import sharding
 from hiertx.model.sharing import EMBEDDING, Params
-from hiertx.model.transformer import Transformer, initial_params, param_shapes
+from hiertx.model.transformer import param_shapes
 from hiertx.training.blocks import copied_layers
+from hiertx.training.new_rows import grown_embedding
 
 
 def reroute(model: Model, routes: Routes, config: Config | None = None, tokenizer: Tokenizer | None = None) -> Model:
@@ -32,34 +35,27 @@ def reroute(model: Model, routes: Routes, config: Config | None = None, tokenize
     config, layers = config or model.config, [len(side.table) for side in (model.routes.encoder, model.routes.decoder)]
     if [len(routes.encoder.table), len(routes.decoder.table)] != layers:
         raise UserError(f"The routes must be for the model's {layers[0]} encoder and {layers[1]} decoder layers.")
-    tokenizer = tokenizer or grown(model.tokenizer, routes.languages, [], 0)
+    tokenizer = tokenizer or _with_tags(model.tokenizer, routes)
     trained_on = dataclasses.replace(model.trained_on, piece_counts=_piece_counts(model, routes, tokenizer))
     rerouted = dataclasses.replace(model, config=config, routes=routes, tokenizer=tokenizer, trained_on=trained_on)
-    # The id of each new target's tag, with that of the tag that it starts from.
-    tags = {
-        tokenizer.tag(code): tokenizer.tag(nearest_relative(code, routes.decoder, model.routes.decoder))
-        for code in model.tokenizer.lacks(routes.decoder.languages)
-    }
 
     def copy(old: Params) -> Params:
-        table = _table(rerouted.module, config.seed, old[EMBEDDING]["table"], tags)
-        return copied_layers(old, model, rerouted) | {EMBEDDING: old[EMBEDDING] | {"table": table}}
+        return copied_layers(old, model, rerouted) | {EMBEDDING: grown_embedding(old[EMBEDDING], model, rerouted)}
 
     placed = sharding.for_weights(param_shapes(rerouted.module), model.mesh)
     return rerouted.with_params(jax.jit(copy, out_shardings=placed)(model.params))
 
 
+def _with_tags(tokenizer: Tokenizer, routes: Routes) -> Tokenizer:
+    if isinstance(tokenizer, ImportedTokenizer):
+        return with_tags(tokenizer, routes.encoder.languages, routes.decoder.languages)
+    assert isinstance(tokenizer, OwnTokenizer)
+    return grown(tokenizer, routes.languages, [], 0)
+
+
 def _piece_counts(model: Model, routes: Routes, tokenizer: Tokenizer) -> dict[str, Int[np.ndarray, " vocabulary"]]:
     counts = {code: np.zeros(tokenizer.size, np.int64) for code in routes.languages}
     for code, known in model.trained_on.piece_counts.items():
-        counts[code] = np.pad(known, (0, tokenizer.size - len(known)))
+        if known.any():
+            counts[code] = np.pad(known, (0, tokenizer.size - len(known)))
     return counts
-
-
-def _table(
-    module: Transformer, seed: int, old: Float[Array, "1 old_rows width"], tags: dict[int, int]
-) -> Float[Array, "1 rows width"]:
-    if old.shape == param_shapes(module)[EMBEDDING]["table"].shape:
-        return old
-    table = jax.lax.dynamic_update_slice(initial_params(module, seed)[EMBEDDING]["table"], old, (0, 0, 0))
-    return table.at[0, np.array(list(tags), int)].set(table[0, np.array(list(tags.values()), int)])

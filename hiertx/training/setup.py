@@ -5,10 +5,9 @@ import logging
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from hiertx.config import CHANGEABLE_KEYS, Config, Request
 from hiertx.data.fingerprint import check_unchanged
+from hiertx.data.imported.tokenizer import ImportedTokenizer
 from hiertx.data.recipes import find_partners
 from hiertx.data.sources import Sources
 from hiertx.data.splits import Selection, read_text
@@ -87,8 +86,11 @@ def _create(workdir: Workdir, request: Request, selection: Selection | None, rou
         earlier = Workdir(config.train.init_from)
         corpus = _with_parent(corpus, earlier, start.tokenizer, config.train.freeze)
         for code, counts in zip(earlier.routes().languages, earlier.piece_counts(), strict=True):
-            piece_counts[code][: len(counts)] += counts
-    workdir.write_piece_counts(np.stack([piece_counts[code] for code in routes.languages]))
+            if code in piece_counts and counts.any():
+                piece_counts[code][: len(counts)] += counts
+        if origin := earlier.origin():
+            workdir.write_origin(origin)
+    workdir.write_piece_counts([piece_counts[code] for code in routes.languages])
     workdir.write_json(workdir.corpus_file, corpus.to_json())
     workdir.write_json(workdir.routes_file, routes.to_json())
     workdir.write_config(config)
@@ -102,9 +104,12 @@ def _with_parent(corpus: Corpus, parent: Workdir, kept: Tokenizer, freeze: bool)
         inherited_pairs=earlier.pairs,
         longest_row=max(corpus.longest_row, earlier.longest_row),
         longest_sources=longest_sources,
+        parent_pieces=kept.size,
     )
     if not freeze:
         return corpus
-    frozen = FrozenPart(list(parent.routes().block_counts), table_rows(kept.size), kept.earlier_sizes)
+    # An imported table's spare rows are in no softmax, so new ids take them.
+    rows = kept.size if isinstance(kept, ImportedTokenizer) else table_rows(kept.size)
+    frozen = FrozenPart(list(parent.routes().block_counts), rows, kept.earlier_sizes)
     # They decide where a long line is cut, so a frozen language keeps its own.
     return dataclasses.replace(corpus, frozen=frozen, longest_sources=longest_sources | earlier.longest_sources)
