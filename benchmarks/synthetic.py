@@ -1,5 +1,6 @@
 """The real training step on random full rows, with routes drawn anew at every step."""
 
+import functools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -17,9 +18,9 @@ from hiertx.languages.routing import build_routes
 from hiertx.model import sharding
 from hiertx.model.sharing import Sharing
 from hiertx.training.dry_run import flops_per_step
-from hiertx.training.step import Recipe, compile_step, initial_state
+from hiertx.training.step import Recipe, State, compile_step, initial_state
 
-_SENTENCE_TOKENS = 16
+SENTENCE_TOKENS = 16
 
 
 class SyntheticRun:
@@ -36,14 +37,21 @@ class SyntheticRun:
         start = time.perf_counter()
         self._step = compile_step(recipe, shape)
         self.compile_seconds, self.block_counts = time.perf_counter() - start, self._routes.block_counts
-        self._state = initial_state(recipe, config.seed)
+        self._start = functools.partial(initial_state, recipe, config.seed)
+        self._state: State | None = None
+        # This compiles it. Weights take memory only from `run` to `free`.
+        self._start()
         self._rng = np.random.default_rng(0)
         sizes = (2, shape.groups, shape.rows, shape.lengths.source)
         self._ids = self._rng.integers(len(special), vocab_size, sizes, np.int32)
-        self._ids[..., _SENTENCE_TOKENS - 1 :: _SENTENCE_TOKENS] = special.eos
+        self._ids[..., SENTENCE_TOKENS - 1 :: SENTENCE_TOKENS] = special.eos
         self.tokens, self.flops = shape.tokens, flops_per_step(config.model, vocab_size, shape)
 
+    def free(self) -> None:
+        self._state = None
+
     def run(self, steps: int) -> None:
+        self._state = self._state or self._start()
         for number in range(steps):
             pairs = self._rng.choice(self._codes, (self._ids.shape[1], 2)).tolist()
             paths = np.array([self._routes.path(Direction(*pair)) for pair in pairs], np.int32)

@@ -1,7 +1,7 @@
 """Transformer-Big on 101 languages to and from English, as in Kudugunta et al. (2019). Compiled, not run.
 
-    hiertx train --config=configs/kudugunta.py:full --dry_run --devices=64 --config.mesh.fsdp=16
-    hiertx train --config=configs/kudugunta.py:tree --dry_run --devices=64 --config.mesh.fsdp=64
+    hiertx train --config=kudugunta:full --dry_run --target=h100 --devices=64
+    hiertx train --config=kudugunta:tree --dry_run --target=h100 --devices=64 --config.model.branch_rank=8
 
 The paper gives the model, vocabulary, temperature and schedule. The batch, row length and step count are our choice.
 """
@@ -42,7 +42,7 @@ def get_config(variant: str = "full") -> ConfigDict:
             "train": {
                 "steps": 500_000,
                 "batch_tokens": 2**19,
-                "groups": 8,
+                "groups": 64,  # one for each of 64 devices
                 # The peak of their schedule, 3.0 * width**-0.5 * min(step * warmup**-1.5, step**-0.5).
                 "learning_rate": 3.0 * (WIDTH * WARMUP_STEPS) ** -0.5,
                 "warmup_steps": WARMUP_STEPS,
@@ -51,5 +51,6 @@ def get_config(variant: str = "full") -> ConfigDict:
                 "validate_every": 10_000,
                 "checkpoint_every": 1000,
             },
+            "mesh": {"fsdp": -1},
         }
     )

@@ -48,5 +48,8 @@ def matmul_precision(configured: str, mesh: Mesh | None = None) -> contextlib.Ab
 
 
 def attention_kernel(mesh: Mesh | None = None) -> str | None:
-    """The `implementation` of `jax.nn.dot_product_attention` that is a fused kernel here, if there is one."""
-    return "cudnn" if _is_ampere_or_later(mesh) else None
+    """The `implementation` of `jax.nn.dot_product_attention` that is a fused kernel here, if there is one.
+
+    Before JAX 0.11.1, cuDNN's also computes a gradient for the mask, which is as large as the weights that it avoids.
+    """
+    return "cudnn" if _is_ampere_or_later(mesh) and jax.__version_info__ >= (0, 11, 1) else None

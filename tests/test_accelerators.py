@@ -32,6 +32,9 @@ def test_each_device_gets_what_it_supports(monkeypatch, platform, kind, capabili
     device = SimpleNamespace(platform=platform, device_kind=kind, compute_capability=capability)
     monkeypatch.setattr(backend, "_cpu_gains_from_bfloat16", lambda: False)
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    monkeypatch.setattr(jax, "__version_info__", (0, 11, 0))
+    assert backend.attention_kernel() is None
+    monkeypatch.setattr(jax, "__version_info__", (0, 11, 1))
     assert (backend.matmul_dtype("auto"), backend.attention_kernel()) == (dtype, kernel)
     assert backend.matmul_dtype("float32") == "float32"
 

@@ -6,6 +6,7 @@ The weights are random, so each output is made to end at the length of hiertx's 
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -31,7 +32,12 @@ def main(folder: Path, batch_size: int, report: Path) -> None:
         for side in ("encoder", "decoder")
         for name, key in (("layers", "layers"), ("attention_heads", "heads"), ("ffn_dim", "ffn_width"))
     }
-    ids = {"pad_token_id": PAD, "decoder_start_token_id": BOS, "eos_token_id": EOS, "forced_eos_token_id": None}
+    ids: dict[str, Any] = {
+        "pad_token_id": PAD,
+        "decoder_start_token_id": BOS,
+        "eos_token_id": EOS,
+        "forced_eos_token_id": None,
+    }
     config = transformers.MarianConfig(
         vocab_size=job["vocab_size"], d_model=job["width"], activation_function="relu", **sides, **ids
     )

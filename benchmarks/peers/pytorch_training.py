@@ -49,11 +49,11 @@ class Attention(nn.Module):
         self.other = nn.Linear(width, 2 * width, bias=False) if cross else None
         self.output = nn.Linear(width, width, bias=False)
 
-    def forward(self, x: Tokens, mask: Mask | None, memory: Tokens | None = None) -> Tokens:
+    def forward(self, x: Tokens, mask: Mask | None, memory: Tokens | None = None, causal: bool = False) -> Tokens:
         own = self.own(self.norm(x))
         parts = (own, *self.other(memory).chunk(2, -1)) if self.other else own.chunk(3, -1)
         queries, keys, values = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, is_causal=mask is None)
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
         return self.output(mixed.transpose(1, 2).flatten(2))
 
 
@@ -68,8 +68,8 @@ class Layer(nn.Module):
         )
         self.dropout = nn.Dropout(job["dropout"])
 
-    def forward(self, x: Tokens, source_mask: Mask, memory: Tokens | None = None) -> Tokens:
-        x = x + self.dropout(self.attention(x, None if self.cross else source_mask))
+    def forward(self, x: Tokens, source_mask: Mask | None, memory: Tokens | None = None) -> Tokens:
+        x = x + self.dropout(self.attention(x, None if self.cross else source_mask, causal=bool(self.cross)))
         if self.cross:
             x = x + self.dropout(self.cross(x, source_mask, memory))
         return x + self.dropout(self.feed_forward(x))

@@ -12,6 +12,7 @@ from hiertx.inference.loading import load_model
 from hiertx.inference.model import Model
 from hiertx.store.workdir import Workdir
 from hiertx.training import trainer
+from hiertx.training.cards import CARDS
 from hiertx.training.dry_run import DryRun, compile_only
 from hiertx.training.hooks import Hooks
 from hiertx.training.optimizer import MakeOptimizer
@@ -49,12 +50,18 @@ def train_only(config: ConfigLike | None, workdir: epath.PathLike, hooks: Hooks 
     trainer.train(folder, request, hooks=hooks or Hooks())
 
 
-def dry_run(config: ConfigLike, devices: int | None = None) -> DryRun:
+def dry_run(config: ConfigLike, devices: int | None = None, target: str | None = None) -> DryRun:
     """Compiles a step from shapes alone, and says what the run would take.
 
-    `devices` compiles for that many virtual CPU devices, which works only before this process has used JAX.
+    With `target="h100"` it compiles for `devices` of those GPUs, by default one. That needs the `cuda` extra, but no
+    GPU. Without a target, `devices` compiles for that many virtual CPU devices, which works only before this process
+    has used JAX.
     """
     resolved = planned_config(request_of(config))
+    if target:
+        if target not in CARDS:
+            raise UserError(f"target must be {' or '.join(CARDS)}, not {target!r}.")
+        return compile_only(resolved, CARDS[target], devices or 1)
     if devices:
         try:
             jax.config.update("jax_platforms", "cpu")
