@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hiertx.api.corpora import download as download
     from hiertx.api.corpora import inspect as inspect
     from hiertx.api.demo import demo as demo
+    from hiertx.api.importing import import_model as import_model
     from hiertx.api.models import average as average
     from hiertx.api.models import export as export
     from hiertx.api.models import load as load
@@ -42,6 +43,7 @@ _NAMES_BY_MODULE = {
     "api.corpora": ["download", "inspect"],
     "api.trees": ["tree"],
     "api.training": ["train", "dry_run"],
+    "api.importing": ["import_model"],
     "api.models": ["load", "average", "strip", "export"],
     "training.rerouting": ["reroute"],
     "api.analysis": ["analyze"],

@@ -133,7 +133,9 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     export.add_argument(
         "--format", choices=["ctranslate2", "transformers"], default="ctranslate2", help="default: ctranslate2"
     )
-    export.add_argument("--dtype", choices=["float32", "int8"], default="float32", help="of the stored weights")
+    export.add_argument(
+        "--dtype", choices=["float32", "int8"], default="float32", help="of the stored weights; int8 is for ctranslate2"
+    )
 
     average = command("average", "write a workdir whose model is the mean of the last checkpoints")
     average.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
@@ -164,7 +166,7 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     robustness.add_argument("--out", metavar="DIR", help="default: WORKDIR/robustness")
     robustness.add_argument("--steps", type=_positive, default=300, help="of each run (default: 300)")
     robustness.add_argument("--points", type=_positive, default=3, help="steps at which to measure drift (default: 3)")
-    robustness.add_argument("--data", metavar="DIR", help="the corpus folder, if it has moved")
+    robustness.add_argument("--data", metavar="DIR", help="the corpus folder, if it has moved or the model is imported")
     robustness.add_argument(
         "--multiway", metavar="PREFIX", help="aligned files PREFIX.LANGUAGE (default: the dev sets)"
     )
