@@ -29,7 +29,7 @@ pids=()
 trap 'kill -TERM "${pids[@]}" 2>/dev/null || true' INT TERM
 for ((id = 0; id < processes; id++)); do
   command=(hiertx train "--coordinator=127.0.0.1:$port" "--num_processes=$processes" "--process_id=$id" "$@")
-  if $gpus; then command=(env "JAX_LOCAL_DEVICE_IDS=$id" "${command[@]}"); fi
+  if $gpus; then command=(env "JAX_LOCAL_DEVICE_IDS=$id" "JAX_PLATFORMS=cuda,cpu" "${command[@]}"); fi
   if $dry_run; then
     quoted "${command[@]}"
   else

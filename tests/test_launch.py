@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, program, spawn
+from support import ROOT, program, spawn, wait_for
 
 from hiertx.api.configs import read_request
 from hiertx.languages import codes
@@ -20,47 +20,43 @@ TPU = [
     "--spot",
 ]
 
-# Records its call, and runs the command that the real tool would hand to a shell.
-STAND_IN = f"""#!{sys.executable} -S
-import json, os, subprocess, sys
-name, arguments = os.path.basename(sys.argv[0]), sys.argv[1:]
-with open("calls", "a") as file:
-    file.write(json.dumps([name, *arguments]) + "\\n")
-for argument in arguments:
-    if argument.startswith(("--wrap=", "--command=")):
-        sys.exit(subprocess.call(["sh", "-c", argument.partition("=")[2]]))
-script = json.load(open("script"))
-key = "state" if "describe" in arguments else name
-if script.get(key):
-    answer = script[key].pop(0)
-    json.dump(script, open("script", "w"))
-    print(answer) if key == "state" else sys.exit(answer)
-"""
+TOOLS = ("hiertx", "gcloud", "sbatch", "srun", "python3", "sleep", "pgrep")
+# Nothing else is on the PATH, so no test can reach a real gcloud or sbatch.
+UTILITIES = "awk bash cat dirname env flock mkdir mktemp rm sed setsid sh tail touch true"
 
 
 @pytest.fixture
 def launch(tmp_path):
+    """Runs a script with stand-ins for its tools, whose answers are given as in `launch_tools.py`."""
     tools = tmp_path / "hiertx-env" / "bin"
     tools.mkdir(parents=True)
-    for name in ("hiertx", "gcloud", "sbatch", "srun", "python3", "sleep"):
-        (tools / name).write_text(STAND_IN)
+    for name in TOOLS:
+        (tools / name).write_text(f"#!{sys.executable} -S\n" + (ROOT / "tests" / "launch_tools.py").read_text())
         (tools / name).chmod(0o755)
+    for name in UTILITIES.split():
+        (tools / name).symlink_to(program(name))
     (tmp_path / "my dist.whl").touch()
 
+    def calls():
+        return [json.loads(line) for line in (tmp_path / "calls").read_text().split("\n")[:-1]]
+
     def run(script, *flags, **answers):
-        (tmp_path / "script").write_text(json.dumps(answers))
+        for name, listed in answers.items():
+            (tmp_path / f"{name}.answers").write_text(json.dumps(listed))
         (tmp_path / "calls").write_text("")
         result = subprocess.run(
-            [ROOT / "launch" / script, *flags, "--", *AWKWARD],
+            ["bash", ROOT / "launch" / script, *flags, "--", *AWKWARD],
             cwd=tmp_path,
-            env=os.environ | {"PATH": f"{tools}:{os.environ['PATH']}"},
+            env=os.environ | {"PATH": str(tools)},
             capture_output=True,
             text=True,
             timeout=60,
+            start_new_session=True,
         )
         assert not (tmp_path / "hacked").exists()
-        return result, [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
+        return result, calls()
 
+    run.calls = calls
     return run
 
 
@@ -77,40 +73,75 @@ def test_local_starts_each_process_and_passes_on_a_failure(launch):
     assert launch("local.sh", "--processes=1", hiertx=[3])[0].returncode == 3
 
 
-def test_slurm_asks_for_a_task_per_gpu(launch):
+def test_slurm_asks_for_a_task_per_gpu_with_cpus_and_memory(launch):
     _, (sbatch, srun) = launch("slurm.sh", "--nodes=2", "--gpus-per-node=h100:4", "--partition=a b")
     assert {"--nodes=2", "--gpus-per-node=h100:4", "--ntasks-per-node=4", "--partition=a b", "--requeue"} <= set(sbatch)
-    assert srun == ["srun", "--kill-on-bad-exit=1", "hiertx", "train", "--distributed", *AWKWARD]
+    assert {"--cpus-per-task=8", "--mem-per-gpu=32G"} <= set(sbatch)
+    task = ["env", "JAX_PLATFORMS=cuda,cpu", "hiertx", "train", "--distributed", *AWKWARD]
+    assert srun == ["srun", "--kill-on-bad-exit=1", "--cpus-per-task=8", *task]
+    _, (sbatch, srun) = launch("slurm.sh", "--cpus-per-task=3", "--mem=0")
+    assert [flag for flag in sbatch if flag.startswith(("--mem", "--cpus"))] == ["--cpus-per-task=3", "--mem=0"]
+    assert "--cpus-per-task=3" in srun
 
 
 def verbs(calls):
-    return [call[4] for call in calls if call[0] == "gcloud" and call[4] != "describe"]
+    return [call[4] for call in calls if call[0] == "gcloud" and call[4] != "list"]
 
 
-def test_a_preempted_pod_is_requested_again(launch):
-    result, calls = launch(
-        "tpu.sh", *TPU, state=["WAITING_FOR_RESOURCES", "ACTIVE", "SUSPENDED", "ACTIVE"], hiertx=[255, 0]
-    )
-    assert result.returncode == 0 and verbs(calls) == ["create", "scp", "ssh", "ssh", "delete"] * 2
-    assert [call for call in calls if call[0] == "hiertx"] == [["hiertx", "train", "--distributed", *AWKWARD]] * 2
-    assert "--spot" in calls[0] and any("./my dist.whl[tpu,gcs]" in call for call in calls)
+def trainings(calls):
+    return [call for call in calls if call[0] == "hiertx"]
 
 
-def test_a_failure_on_a_healthy_pod_is_not_retried_and_only_its_own_pod_is_deleted(launch):
-    result, calls = launch("tpu.sh", *TPU, state=["ACTIVE", "ACTIVE"], hiertx=[2])
-    assert result.returncode == 2 and verbs(calls) == ["create", "scp", "ssh", "ssh", "delete"]
-    result, calls = launch("tpu.sh", *TPU, gcloud=[1])
-    assert result.returncode == 1 and verbs(calls) == ["create"]
+def test_a_preempted_pod_is_requested_again(launch, tmp_path):
+    states = ["WAITING_FOR_RESOURCES", "ACTIVE", "SUSPENDED", "ACTIVE"]
+    network = ["--network=n", "--subnetwork=s", "--service-account=a@b", "--internal-ips"]
+    result, calls = launch("tpu.sh", *TPU, *network, "--setup=touch mounted", state=states, hiertx=[255, 0])
+    assert result.returncode == 0 and verbs(calls) == ["create", "scp", "ssh", "delete"] * 2
+    assert trainings(calls) == [["hiertx", "train", "--distributed", *AWKWARD]] * 2
+    assert {"--spot", *network} <= set(calls[1]) and any("./my dist.whl[tpu,gcs]" in call for call in calls)
+    assert (tmp_path / "mounted").exists() and not (tmp_path / "request").exists()
+
+
+def test_a_failure_of_training_is_not_retried_and_only_its_own_pod_is_deleted(launch, tmp_path):
+    result, calls = launch("tpu.sh", *TPU, hiertx=[2])
+    assert result.returncode == 1 and verbs(calls) == ["create", "scp", "ssh", "delete"]
+    (tmp_path / "request").write_text("ACTIVE")
+    result, calls = launch("tpu.sh", *TPU)
+    assert result.returncode == 2 and "exists already" in result.stderr and not verbs(calls)
+
+
+@pytest.mark.parametrize("loss", ["dropped", "hung up"])
+def test_training_outlives_a_lost_connection_or_terminal_and_runs_once(launch, tmp_path, loss):
+    states = ["ACTIVE", "ACTIVE", "unreachable"]
+    result, calls = launch("tpu.sh", *TPU, ssh=[loss, "unreachable", "back"], hiertx=["long"], state=states)
+    assert result.returncode == 0 and verbs(calls) == ["create", "scp", "ssh", "ssh", "ssh", "delete"]
+    assert len(trainings(calls)) == 1 and not (tmp_path / "request").exists()
+
+
+def test_ctrl_c_deletes_a_pod_once_its_provisioning_allows(launch, tmp_path):
+    states = ["PROVISIONING", "PROVISIONING", "unreachable", "ACTIVE"]
+    result, calls = launch("tpu.sh", *TPU, state=states, sleep=["interrupted", "interrupted"])
+    assert result.returncode == 130 and verbs(calls) == ["create", *["delete"] * 4]
+    assert not (tmp_path / "request").exists()
+
+
+def test_a_pod_that_its_launcher_left_deletes_itself_half_an_hour_after_its_job(launch, tmp_path):
+    launch("tpu.sh", *TPU, "--project=p")
+    (tmp_path / "request").write_text("ACTIVE")
+    launch(tmp_path / "startup-script", pgrep=[1, 0, *[1] * 30], sleep=[*[0] * 40, 1])
+    wait_for(lambda: not (tmp_path / "request").exists())
+    *waiting, deleting = launch.calls()
+    assert waiting.count(["sleep", "60"]) == 32 and deleting[4:8] == ["delete", "pod", "--zone=z", "--project=p"]
 
 
 @pytest.mark.parametrize(("script", "flags"), [("local.sh", ["--processes=1"]), ("slurm.sh", []), ("tpu.sh", TPU)])
 def test_a_dry_run_prints_the_real_commands_and_runs_none(launch, script, flags):
     result, calls = launch(script, *flags, "--dry-run")
     assert result.returncode == 0 and not calls
-    real = launch(script, *flags, state=["ACTIVE"])[1]
-    assert shlex.split(result.stdout) == [
-        word for call in real if call[0] == real[0][0] and "describe" not in call for word in call
-    ]
+    real = launch(script, *flags)[1]
+    words = [word for call in real if call[0] == real[0][0] and "list" not in call for word in call]
+    printed, run = ([word.split("startup-script=")[0] for word in each] for each in (shlex.split(result.stdout), words))
+    assert printed == run
     assert launch(script, "nonsense")[0].returncode == 2
 
 
