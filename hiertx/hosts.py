@@ -1,14 +1,20 @@
 """Agreement between the processes of one run, on top of `jax.distributed`."""
 
+import functools
+import ipaddress
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from hiertx import platforms
 from hiertx.errors import RunError, UserError
+
+Result = TypeVar("Result")
 
 HEARTBEAT_SECONDS = 30
 _WORKING, _DONE, _REFUSED, _FAILED = range(4)
@@ -24,9 +30,27 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
         num_processes,
         process_id,
         cluster_detection_method="deactivate" if coordinator else None,
-        coordinator_bind_address=coordinator,
+        coordinator_bind_address=_bind_address(coordinator) if coordinator else None,
         heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
     )
+
+
+def _bind_address(coordinator: str) -> str | None:
+    """None leaves it to JAX, which listens on every interface. Debian resolves a host's own name to loopback."""
+    host, _, port = coordinator.rpartition(":")
+    if not host or not port.isdecimal():
+        raise UserError(f"--coordinator takes HOST:PORT, not {coordinator}.")
+    try:
+        ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return coordinator if host == "localhost" else None
+    return coordinator
+
+
+@functools.cache
+def check_devices() -> None:
+    """Once for each process, before its first work."""
+    platforms.check_backend(jax.default_backend(), jax.config.values["jax_platforms"])
 
 
 def is_leader() -> bool:
@@ -43,21 +67,18 @@ def of_leader(value: int) -> int:
     return value if jax.process_count() == 1 else int(multihost_utils.broadcast_one_to_all(np.int32(value)))
 
 
-def on_leader(work: Callable[[], None]) -> None:
-    """Runs `work` in process 0 while the others wait, and raises its failure in all of them.
+def on_leader(work: Callable[[], Result]) -> Result | None:
+    """Runs `work` in process 0 while the others wait, and raises its failure in all. The others get None.
 
     Preparing a corpus can take hours and collectives time out, so everybody polls.
     """
     if jax.process_count() == 1:
-        work()
-        return
-    outcome: Future[None] = Future()
+        return work()
+    outcome: Future[Result | None] = Future()
 
     def run() -> None:
         try:
-            if is_leader():
-                work()
-            outcome.set_result(None)
+            outcome.set_result(work() if is_leader() else None)
         except Exception as error:
             outcome.set_exception(error)
 
@@ -71,3 +92,4 @@ def on_leader(work: Callable[[], None]) -> None:
         status, *message = multihost_utils.broadcast_one_to_all(np.array(list(packet), np.int32)).tolist()
     if status != _DONE:
         raise error or (UserError if status == _REFUSED else RunError)(bytes(message).decode(errors="ignore").strip())
+    return outcome.result()

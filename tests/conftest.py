@@ -97,3 +97,12 @@ def shared_run(shared_folder, corpus):
 def short_run(shared_folder, corpus):
     """The 20 unbroken steps that interrupted runs are compared with."""
     return built_once(shared_folder / "short_run", lambda path: support.train(path, corpus, support.SHORT))
+
+
+@pytest.fixture
+def processes():
+    started = []
+    yield started
+    for process in started:
+        process.kill()
+        process.communicate()

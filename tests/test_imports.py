@@ -11,9 +11,9 @@ import hiertx
 
 # Each may import itself and those before it.
 LAYERS = [
-    "errors", "cache", "allocator", "terminal", "config_keys", "config", "languages", "data", "backend", "hosts",
-    "similarity", "model", "store", "inference", "training", "analysis", "studies", "reports", "interop", "api",
-    "__init__", "cli", "__main__",
+    "errors", "cache", "allocator", "platforms", "terminal", "config_keys", "config", "languages", "data", "backend",
+    "hosts", "similarity", "model", "store", "inference", "training", "analysis", "studies", "reports", "interop",
+    "api", "__init__", "cli", "__main__",
 ]  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import pandas as pd
 from etils import epath
 
+from hiertx import hosts
 from hiertx.analysis.analyze import Options, analyze_activations, analyze_model
 from hiertx.analysis.findings import Findings
 from hiertx.analysis.given_activations import ActivationArrays, ActivationFolder, Arrays, GivenActivations
@@ -131,7 +132,8 @@ def analyze(
     Args:
         source: A `Model`, its workdir, a folder of `LAYER/LANGUAGE.npy` files, or `{layer: {language: array}}` from
             the bottom layer to the top. An array is `[sentences, width]`, with the same sentences in every language.
-        out: A folder for the page, tables, trees and figures. Without it, nothing is written.
+        out: A folder for the page, tables, trees and figures. Without it, nothing is written. Of several
+            hosts, the first writes it.
         multiway: For a model, the same sentences in each language: `{language: lines}`, or the prefix of files
             `PREFIX.LANGUAGE`. By default, those that its dev sets have in common.
         languages: Analyse only these.
@@ -149,13 +151,14 @@ def analyze(
     """
     if isinstance(languages, str):
         raise UserError('Give languages as a list, as in ["tr", "az"].')
+    hosts.check_devices()
     measure = Measure(variance, rank, make_mesh(MeshConfig()))
     options = Options(measure, list(languages) if languages else None, layer, sentences, subsamples)
     if isinstance(source, Model) and step not in (None, source.step):
         raise UserError(f"This model is step {source.step}. To analyse step {step}, give its workdir instead.")
     subject = _opened(source)
     # Before the work, so that a clash with the user's files costs no time.
-    folder = _result_folder(out) if out else None
+    folder = hosts.on_leader(lambda: _result_folder(out)) if out else None
     if isinstance(subject, Workdir | Model):
         model = subject if isinstance(subject, Model) else load_model(subject, step)
         findings = analyze_model(model, options, multiway, pivot, untrained)
@@ -163,8 +166,8 @@ def analyze(
         _refuse_for_activations(multiway=multiway, pivot=pivot, step=step, untrained=untrained or None)
         findings = analyze_activations(subject, options)
     analysis = Analysis(findings)
-    if folder:
-        analysis.save(folder)
+    if out:
+        hosts.on_leader(lambda: analysis.save(folder or out))
     return analysis
 
 

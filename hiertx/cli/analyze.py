@@ -1,8 +1,10 @@
 import argparse
 from pathlib import Path
 
+from hiertx import hosts
 from hiertx.analysis.given_activations import ActivationFolder
 from hiertx.api.analysis import analyze
+from hiertx.cli import cluster
 from hiertx.errors import UserError
 from hiertx.reports.analysis_report import workdir_folder
 from hiertx.store.workdir import Workdir
@@ -10,6 +12,7 @@ from hiertx.terminal import STDERR
 
 
 def run(arguments: argparse.Namespace) -> None:
+    cluster.join(arguments)
     source: Workdir | ActivationFolder
     if arguments.workdir:
         source = Workdir.open(arguments.workdir)
@@ -32,6 +35,8 @@ def run(arguments: argparse.Namespace) -> None:
         rank=arguments.rank,
         subsamples=arguments.subsamples,
     )
+    if not hosts.is_leader():
+        return
     # Scripts read the path from stdout, so nothing else goes there.
     STDERR.print(f"\n{analysis.summary}\n", soft_wrap=not STDERR.is_terminal)
     print(analysis.report)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import hiertx
+from hiertx import hosts
+from hiertx.cli import cluster
 from hiertx.inference.translation import SearchOptions
 from hiertx.terminal import print_table
 
@@ -11,6 +13,7 @@ _TITLES = {"bleu": "BLEU", "spbleu": "spBLEU", "chrf": "chrF", "chrf++": "chrF++
 
 
 def run(arguments: argparse.Namespace) -> None:
+    cluster.join(arguments)
     scores = hiertx.load(arguments.workdir, step=arguments.step).evaluate(
         arguments.split,
         data=arguments.data,
@@ -23,6 +26,8 @@ def run(arguments: argparse.Namespace) -> None:
         out=arguments.out,
         save=True,
     )
+    if not hosts.is_leader():
+        return
     if arguments.json:
         print(json.dumps(scores, indent=1))
     else:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 from etils import epath
 from sacrebleu.metrics import BLEU
 
+from hiertx import hosts
 from hiertx.data.evaluation_set import EvaluationSet
 from hiertx.errors import UserError
 from hiertx.inference.metrics import SPBLEU_MODELS, spbleu_metric, warning_once
@@ -66,11 +67,11 @@ def evaluate(model: "Model", request: EvaluationRequest, out: epath.PathLike | N
     spbleu = (
         spbleu_metric(SPBLEU_MODELS[0] if request.spbleu is True else str(request.spbleu)) if request.spbleu else None
     )
-    folder = _folder(model, split, sets, out) if out or save else None
+    folder = hosts.on_leader(lambda: _folder(model, split, sets, out)) if out or save else None
 
     hypotheses = translate_sets(model, sets, request.options)
     scores = scores_of(model, request, sets, hypotheses, spbleu, others)
-    if not folder:
+    if not (out or save):
         return scores
     made_from = {
         "weights": checksum(model.params),
@@ -78,14 +79,19 @@ def evaluate(model: "Model", request: EvaluationRequest, out: epath.PathLike | N
         "text": digest({str(direction): vars(lines) for direction, lines in sets.items()}),
         "search": [request.options.beam, request.options.length_penalty],
     }
-    try:
-        with folder.writing(made_from, part=split, shared=("weights", "data")) as staged:
-            _write(staged, scores, sets, hypotheses)
-        log.info("Sources, hypotheses and references are in %s", folder.path)
-    except OSError as error:
-        if out:
-            raise
-        log.warning("The translations were not saved (%s). Name a folder for them in --out.", error)
+
+    def write() -> None:
+        assert folder
+        try:
+            with folder.writing(made_from, part=split, shared=("weights", "data")) as staged:
+                _write(staged, scores, sets, hypotheses)
+            log.info("Sources, hypotheses and references are in %s", folder.path)
+        except OSError as error:
+            if out:
+                raise
+            log.warning("The translations were not saved (%s). Name a folder for them in --out.", error)
+
+    hosts.on_leader(write)
     return scores
 
 
@@ -98,7 +104,7 @@ def sets_to_score(model: "Model", request: EvaluationRequest) -> Sets:
     elif model.workdir and not request.data:
         directions = list(model.workdir.corpus().directions)
     else:
-        directions = list(model.trained_on.pairs)
+        directions = model.usual_directions
     split = "dev" if request.split == "valid" else request.split
     return find_sets(request.data or model.workdir, split, directions, needs_all=named is not None)
 
@@ -116,7 +122,7 @@ def scores_of(
     spbleu: BLEU | None = None,
     others: Mapping[str, Hypotheses] | None = None,
 ) -> Evaluation:
-    guesser = LanguageGuesser(model.tokenizer, model.trained_on.piece_counts)
+    guesser = LanguageGuesser(model.tokenizer, model.trained_on.piece_counts, sets)
     with warning_once():
         ours = score_outputs(hypotheses, sets, guesser, spbleu)
         compared = {

@@ -6,21 +6,24 @@ import functools
 import jax
 from jax.sharding import Mesh
 
+from hiertx import hosts
 from hiertx.config import Config, MeshConfig
 from hiertx.errors import UserError
 from hiertx.inference.model import Model, TrainingText
 from hiertx.model import sharding
 from hiertx.model.transformer import initial_params, param_shapes
 from hiertx.store.checkpoints import Checkpoints
+from hiertx.store.weights import as_items, from_items, trained_sharing
 from hiertx.store.workdir import Workdir
 
 
 def inference_mesh(config: Config) -> Mesh:
-    """The mesh that the model trained on, if these devices can form it; otherwise all of them, data-parallel."""
+    """The mesh that the model trained on, if these devices can form it; otherwise all, each with a part of it."""
+    hosts.check_devices()
     try:
         return sharding.make_mesh(config.mesh, config.model)
     except UserError:
-        return sharding.make_mesh(MeshConfig())
+        return sharding.make_mesh(MeshConfig(data=-1, fsdp=-1), config.model)
 
 
 def without_weights(workdir: Workdir, mesh: Mesh | None = None) -> Model:
@@ -39,8 +42,9 @@ def without_weights(workdir: Workdir, mesh: Mesh | None = None) -> Model:
 def load_model(workdir: Workdir, step: int | None = None, mesh: Mesh | None = None) -> Model:
     """By default, the checkpoint with the best mean dev score."""
     model = without_weights(workdir, mesh)
-    items, step = Checkpoints(workdir).load({"parameters": model.params}, step)
-    return dataclasses.replace(model, params=items["parameters"], step=step)
+    stored = trained_sharing(workdir, model.routes, model.tokenizer.size)
+    items, step = Checkpoints(workdir).load(as_items(stored, model.params), step)
+    return dataclasses.replace(model, params=from_items(stored, items, model.params), step=step)
 
 
 def untrained(model: Model) -> Model:

@@ -7,15 +7,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sacrebleu.metrics import BLEU
 
+from hiertx import backend
 from hiertx.data.evaluation_set import EvaluationSet
 from hiertx.data.text import Pair, clean_written
 from hiertx.inference.metrics import bleu_metric, metrics_for
 from hiertx.inference.off_target import LanguageGuesser
 from hiertx.inference.translation import SearchOptions, best_translations
 from hiertx.languages.codes import Direction
+from hiertx.model.sharding import row_shards
 
 if TYPE_CHECKING:
     from hiertx.inference.model import Model
+
+# An accelerator takes about as long to decode a token for this many sentences as for one.
+_SENTENCES_PER_ACCELERATOR = 256
 
 
 def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
@@ -26,8 +31,11 @@ def evenly_spaced(items: Sequence[Any], count: int) -> list[Any]:
 
 def greedy_bleu(model: "Model", sets: Mapping[Direction, Sequence[Pair]]) -> dict[Direction, float]:
     sources = {direction: [source for source, _ in pairs] for direction, pairs in sets.items()}
+    # Virtual CPU devices share their cores, so more of them gain nothing from a larger batch.
+    on_cpu = backend.is_cpu(model.mesh)
+    size = SearchOptions.batch_size if on_cpu else _SENTENCES_PER_ACCELERATOR * row_shards(model.mesh)
     scores = {}
-    for direction, lines in best_translations(model, sources, SearchOptions(beam=1)).items():
+    for direction, lines in best_translations(model, sources, SearchOptions(beam=1, batch_size=size)).items():
         references = [target for _, target in sets[direction]]
         scores[direction] = bleu_metric(references).corpus_score(lines, [references]).score
     return scores

@@ -17,7 +17,7 @@ from hiertx.errors import RunError, UserError
 from hiertx.store.checksums import MODULUS, checksum
 from hiertx.store.failures import is_damage, reason
 from hiertx.store.progress import Progress
-from hiertx.store.saver import FROZEN, Saver, with_arrays
+from hiertx.store.saver import FROZEN, Saver, committed_steps, with_arrays
 from hiertx.store.workdir import Workdir
 
 log = logging.getLogger(__name__)
@@ -38,12 +38,11 @@ class Checkpoints:
         self._folder = workdir.checkpoints_folder
 
     def steps(self) -> list[int]:
-        """Those that were committed. In a bucket, an unfinished one already has its final name."""
-        return sorted(each.step for each in ocp.step.standard_name_format().find_all(self._folder))
+        return committed_steps(self._folder)
 
     def save(self, items: Mapping[str, PyTree], progress: Progress, keep: int) -> None:
-        """Writes one checkpoint, and waits for it."""
-        with contextlib.closing(Saver(self._workdir, keep)) as saver:
+        """Writes one checkpoint, and waits for it. It needs little memory beyond that of the arrays."""
+        with contextlib.closing(Saver(self._workdir, keep, frugal=True)) as saver:
             saver.save(items, progress)
 
     def progress(self, step: int) -> Progress:

@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import glob
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 
 import jax
 import orbax.checkpoint as ocp
+from etils import epath
 from jaxtyping import PyTree
 from orbax.checkpoint import checkpoint_managers as policies
 
@@ -19,11 +21,27 @@ from hiertx.store.workdir import Workdir
 
 # The item that never changes. It is stored once, beside the steps.
 FROZEN = "frozen"
+_CHUNK_BYTES = 2**24
+
+
+def committed_steps(folder: epath.Path) -> list[int]:
+    """In a bucket, an unfinished checkpoint already has its final name."""
+    return sorted(each.step for each in ocp.step.standard_name_format().find_all(folder))
 
 
 def with_arrays(items: Mapping[str, PyTree]) -> dict[str, PyTree]:
     """Plain SGD has no state, and Orbax refuses to save nothing."""
     return {name: tree for name, tree in items.items() if jax.tree.leaves(tree)}
+
+
+def _in_chunks(tree: PyTree) -> ocp.args.StandardSave:
+    """Otherwise each array is copied whole while it is compressed."""
+    return ocp.args.StandardSave(tree, jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), tree))
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Orbax warns that it finds no OCDBT parts, even when it was told to write none."""
+    return "Skipping merge of OCDBT" not in str(record.msg)
 
 
 @dataclasses.dataclass
@@ -39,59 +57,68 @@ class _KeepBest(policies.PreservationPolicy):
 
 
 class Saver:
-    """It keeps the latest `keep` checkpoints and the best. Every process of a run needs one, and must close it."""
+    """It keeps the latest `keep` checkpoints and the best. Every process of a run needs one, and must close it.
 
-    def __init__(self, workdir: Workdir, keep: int) -> None:
-        self._folder = workdir.checkpoints_folder
+    Orbax's usual format, OCDBT, writes few files, but holds a copy of the arrays meanwhile. `frugal` does without it.
+    """
+
+    def __init__(self, workdir: Workdir, keep: int, frugal: bool = False) -> None:
+        self._folder, self._keep, self._frugal = workdir.checkpoints_folder, keep, frugal
         self._best = _KeepBest()
+        self._manager: ocp.CheckpointManager | None = None
         self._step = 0
+        logging.getLogger("absl").addFilter(_is_news)
+
+    def save(self, items: Mapping[str, PyTree], progress: Progress) -> None:
+        """Returns once the arrays have left the devices, so the next step may donate them."""
+        self.wait()
+        items, self._step, self._best.step = with_arrays(items), progress.step, progress.best_step
+        checksums = {name: checksum(tree) for name, tree in items.items()}
+        record = ocp.args.JsonSave({"progress": dataclasses.asdict(progress), "checksums": checksums})
+        arrays = {name: _in_chunks(tree) for name, tree in items.items()}
+        frozen = arrays.pop(FROZEN, None)
+        with self._explaining_failure():
+            if self._manager is None:
+                # First, since a new manager clears away every unfinished folder, in the background.
+                if frozen and not committed_steps(self._folder):
+                    with ocp.Checkpointer(ocp.StandardCheckpointHandler(use_ocdbt=False)) as checkpointer:
+                        checkpointer.save(self._folder / FROZEN, args=frozen, force=True)
+                self._manager = self._new_manager()
+            self._manager.save(progress.step, args=ocp.args.Composite(record=record, **arrays), force=True)
+
+    def wait(self) -> None:
+        if self._manager:
+            with self._explaining_failure():
+                self._manager.wait_until_finished()
+
+    def check(self) -> None:
+        """Raises the failure of a save that has ended, without waiting for one that has not."""
+        if self._manager and not self._manager.is_saving_in_progress():
+            self.wait()
+
+    def close(self) -> None:
+        try:
+            self.wait()
+        finally:
+            logging.getLogger("absl").removeFilter(_is_news)
+            if self._manager:
+                self._manager.close()
+
+    def _new_manager(self) -> ocp.CheckpointManager:
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(keep), self._best]),
+            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(self._keep), self._best]),
             cleanup_tmp_directories=True,
             lightweight_initialize=True,
             # Otherwise a folder that cannot be made leaves threads waiting for it for minutes.
             async_options=ocp.AsyncOptions(create_directories_asynchronously=False),
         )
+        # Orbax finds OCDBT's parts by a pattern that starts with their folder's path. Under a name such as `run[1]` it
+        # finds none, and silently writes a checkpoint that cannot be read.
+        use_ocdbt = not self._frugal and glob.escape(str(self._folder)) == str(self._folder)
         registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
         registry.add(None, ocp.args.JsonSave, ocp.JsonCheckpointHandler())
-        registry.add(None, ocp.args.StandardSave, self._array_handler())
-        self._manager = ocp.CheckpointManager(self._folder, options=options, handler_registry=registry)
-
-    def _array_handler(self) -> ocp.StandardCheckpointHandler:
-        """Orbax finds the parts of its usual format by a pattern that starts with their folder's path.
-
-        Under a name such as `run[1]` it finds none, and silently writes a checkpoint that cannot be read.
-        """
-        is_plain = glob.escape(str(self._folder)) == str(self._folder)
-        return ocp.StandardCheckpointHandler(use_ocdbt=is_plain)
-
-    def save(self, items: Mapping[str, PyTree], progress: Progress) -> None:
-        """Returns once the arrays have left the devices, so the next step may donate them."""
-        self.wait()
-        items, self._step = with_arrays(items), progress.step
-        checksums = {name: checksum(tree) for name, tree in items.items()}
-        record = ocp.args.JsonSave({"progress": dataclasses.asdict(progress), "checksums": checksums})
-        arrays = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
-        frozen = arrays.pop(FROZEN, None)
-        self._best.step = progress.best_step
-        with self._explaining_failure():
-            if frozen and not self._manager.all_steps():
-                with ocp.Checkpointer(self._array_handler()) as checkpointer:
-                    checkpointer.save(self._folder / FROZEN, args=frozen, force=True)
-            self._manager.save(progress.step, args=ocp.args.Composite(record=record, **arrays), force=True)
-
-    def wait(self) -> None:
-        with self._explaining_failure():
-            self._manager.wait_until_finished()
-
-    def check(self) -> None:
-        """Raises the failure of a save that has ended, without waiting for one that has not."""
-        if not self._manager.is_saving_in_progress():
-            self.wait()
-
-    def close(self) -> None:
-        with contextlib.closing(self._manager):
-            self.wait()
+        registry.add(None, ocp.args.StandardSave, ocp.StandardCheckpointHandler(use_ocdbt=use_ocdbt))
+        return ocp.CheckpointManager(self._folder, options=options, handler_registry=registry)
 
     @contextlib.contextmanager
     def _explaining_failure(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """The training loop: step, log, validate, save."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import time
@@ -23,12 +22,13 @@ from hiertx.inference.scores import evenly_spaced
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
 from hiertx.model import sharding
-from hiertx.model.sharing import Frozen, Sharing
+from hiertx.model.sharing import Params
 from hiertx.model.transformer import count_params
 from hiertx.store import lock
-from hiertx.store.checkpoints import Checkpoints
+from hiertx.store.checkpoints import Checkpoints, Items
 from hiertx.store.progress import Progress
 from hiertx.store.saver import Saver
+from hiertx.store.weights import as_items, from_items, trained_sharing
 from hiertx.store.workdir import Workdir
 from hiertx.training import schedule
 from hiertx.training.blocks import branching
@@ -39,7 +39,7 @@ from hiertx.training.rerouting import reroute
 from hiertx.training.setup import set_up
 from hiertx.training.signals import stop_requests
 from hiertx.training.step import Outcome, Recipe, State, compile_step, initial_state, state_from, state_shapes
-from hiertx.training.validation import validate
+from hiertx.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +54,7 @@ def train(
     hooks: Hooks = _NO_HOOKS,
 ) -> Progress:
     """Prepares the workdir if it is new, and trains from its latest checkpoint to the end."""
+    hosts.check_devices()
     with contextlib.ExitStack() as stack:
 
         def claim() -> None:
@@ -84,9 +85,8 @@ class Trainer:
         self._unread: list[Outcome] = []
 
     def _recipe(self) -> Recipe:
-        saved, tokenizer = self._corpus.frozen, self.model.tokenizer
-        frozen = Frozen(tuple(saved.blocks), saved.rows) if saved else None
-        sharing = Sharing.of(self.config.model, self.model.routes, frozen)
+        tokenizer = self.model.tokenizer
+        sharing = trained_sharing(self.workdir, self.model.routes, tokenizer.size)
         optimizer, extra_loss = self._hooks.optimizer, self._hooks.extra_loss
         return Recipe.of(self.config, sharing, tokenizer.size, tokenizer.special, self.mesh, optimizer, extra_loss)
 
@@ -95,10 +95,15 @@ class Trainer:
         return self.progress.step >= schedule.last_step(self.config.train, self.progress)
 
     def _resumed(self) -> tuple[State, Progress] | None:
-        if not (saved := self.checkpoints.resume(state_shapes(self.recipe)._asdict())):
+        shapes = state_shapes(self.recipe)
+        if not (saved := self.checkpoints.resume(self._items(shapes))):
             return None
         items, progress = saved
-        return State(parameters=items["parameters"], moments=items["moments"]), progress
+        parameters = from_items(self.recipe.module.sharing, items, shapes.parameters)
+        return State(parameters=parameters, moments=items["moments"]), progress
+
+    def _items(self, state: State) -> Items:
+        return as_items(self.recipe.module.sharing, state.parameters) | {"moments": state.moments}
 
     def _started(self) -> tuple[State, Progress]:
         config = self.config.train
@@ -106,13 +111,16 @@ class Trainer:
             has_branches = bool(self.recipe.module.sharing.routed_columns())
             progress = Progress(sharing=config.shared_first > 0 and has_branches)
             return initial_state(self.recipe, self.config.seed), progress
-        workdir = Workdir.open(config.init_from)
+        params, taken = self._inherited(Workdir.open(config.init_from))
+        return state_from(self.recipe, params), Progress(schedule_offset=taken if config.continue_schedule else 0)
+
+    def _inherited(self, workdir: Workdir) -> tuple[Params, int]:
+        """The parent's weights in this run's layout, and its steps. Its own arrays are freed on return."""
         parent = load_model(workdir, mesh=self.mesh)
         assert parent.step is not None
         log.info("Starting from step %d of %s", parent.step, workdir.root)
         params = reroute(parent, self.model.routes, self.config, self.model.tokenizer).params
-        taken = parent.step + Checkpoints(workdir).progress(parent.step).schedule_offset
-        return state_from(self.recipe, params), Progress(schedule_offset=taken if config.continue_schedule else 0)
+        return params, parent.step + Checkpoints(workdir).progress(parent.step).schedule_offset
 
     @functools.cached_property
     def _packed(self) -> dict[Direction, Packed]:
@@ -221,14 +229,16 @@ class Trainer:
         if self.reporter:
             self.reporter.restart_clock()
 
+    @functools.cached_property
+    def _validation(self) -> Validation:
+        count = self.config.train.validation_sentences
+        sets = {each: evenly_spaced(self.workdir.pairs("dev", each), count) for each in self._corpus.directions}
+        return Validation(self.model, sets, self._packed)
+
     def _validate(self) -> dict[str, Any]:
         config, progress = self.config.train, self.progress
-        sets = {
-            direction: evenly_spaced(self.workdir.pairs("dev", direction), config.validation_sentences)
-            for direction in self._corpus.directions
-        }
         self._fill_unused_blocks()
-        dev = validate(dataclasses.replace(self.model, params=self.state.parameters), sets, self._packed)
+        dev = self._validation.scores(self.state.parameters)
         progress.record_validation(dev["bleu"], dev["loss"], config.patience)
         each = ", ".join(f"{name} {scores['bleu']:.1f}" for name, scores in dev["directions"].items())
         log.info("step %d: dev loss %.3f, BLEU %.2f (%s)", progress.step, dev["loss"], dev["bleu"], each)
@@ -245,4 +255,4 @@ class Trainer:
         self._fill_unused_blocks()
         if self.reporter:
             self.reporter.metrics.publish()
-        saver.save(self.state._asdict(), self.progress)
+        saver.save(self._items(self.state), self.progress)

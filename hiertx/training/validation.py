@@ -1,5 +1,6 @@
 """Each direction's loss on dev and on training text, and its greedy BLEU."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,22 +26,39 @@ from hiertx.model.transformer import Transformer
 _ROWS_PER_SHARD = 8
 
 
-def validate(
-    model: Model, sets: Mapping[Direction, Sequence[Pair]], training: Mapping[Direction, Packed]
-) -> dict[str, Any]:
-    """`train_loss` is measured like the dev loss, on as many rows, so that the gap between them shows overfitting."""
-    directions = {}
-    for direction, bleu in greedy_bleu(model, sets).items():
-        pathway, packed = model.pathway(direction), training[direction]
-        dev = _packed_like(packed, model.tokenizer.encode_pairs(sets[direction], direction))
-        seen = packed[evenly_spaced(range(len(packed)), len(dev))]
-        directions[str(direction)] = {
-            "loss": mean_loss(pathway, dev),
-            "train_loss": mean_loss(pathway, seen),
-            "bleu": bleu,
-        }
-    means = {name: float(np.mean([each[name] for each in directions.values()])) for name in ("loss", "bleu")}
-    return means | {"directions": directions}
+class Validation:
+    """Reads and packs its text once, since the devices wait while it runs.
+
+    `train_loss` is measured like the dev loss, on as many rows, so that the gap between them shows overfitting.
+    """
+
+    def __init__(
+        self, model: Model, sets: Mapping[Direction, Sequence[Pair]], training: Mapping[Direction, Packed]
+    ) -> None:
+        self._model, self._sets = model, sets
+        self._rows: dict[Direction, dict[str, Packed]] = {}
+        for direction, pairs in sets.items():
+            packed = training[direction]
+            dev = _packed_like(packed, model.tokenizer.encode_pairs(pairs, direction))
+            self._rows[direction] = {"loss": dev, "train_loss": packed[evenly_spaced(range(len(packed)), len(dev))]}
+        longest = max((each["loss"] for each in self._rows.values()), key=len)
+        self._batch_rows = _batch_rows(model, longest)
+
+    def scores(self, params: Params) -> dict[str, Any]:
+        model, directions = dataclasses.replace(self._model, params=params), {}
+        for direction, bleu in greedy_bleu(model, self._sets).items():
+            pathway = model.pathway(direction)
+            losses = {name: mean_loss(pathway, each, self._batch_rows) for name, each in self._rows[direction].items()}
+            directions[str(direction)] = losses | {"bleu": bleu}
+        means = {name: float(np.mean([each[name] for each in directions.values()])) for name in ("loss", "bleu")}
+        return means | {"directions": directions}
+
+
+def _batch_rows(model: Model, longest: Packed) -> int:
+    """As many as a training step takes at once, which fit in memory, or fewer if they hold the longest set."""
+    multiple, config = _ROWS_PER_SHARD * sharding.row_shards(model.mesh), model.config.train
+    in_a_step = 2 * config.batch_tokens // (sum(longest.lengths) * config.accumulation)
+    return multiple * max(1, min(in_a_step // multiple, -(-len(longest) // multiple)))
 
 
 def _packed_like(training: Packed, pairs: Sequence[EncodedPair]) -> Packed:
@@ -58,15 +76,14 @@ def _summed_loss(module: Transformer, params: Params, source: Ids, target: Ids) 
     return summed_loss(module, params, output, target)
 
 
-def mean_loss(pathway: Pathway, packed: Packed) -> float:
+def mean_loss(pathway: Pathway, packed: Packed, rows: int) -> float:
     """Nats per target token, without dropout or label smoothing."""
-    rows, pad = _ROWS_PER_SHARD * sharding.row_shards(pathway.mesh), packed.special.pad
-    total = 0.0
+    pad, sums = packed.special.pad, []
     for start in range(0, len(packed), rows):
         part = packed[start : start + rows]
         sides = (
             np.pad(side, ((0, rows - len(part)), (0, 0)), constant_values=pad) for side in (part.source, part.target)
         )
         source, target = (sharding.to_devices(side[None], pathway.mesh, "tokens") for side in sides)
-        total += float(_summed_loss(pathway.module, pathway.params, source, target))
-    return total / int((packed.target != pad).sum())
+        sums.append(_summed_loss(pathway.module, pathway.params, source, target))
+    return sum(map(float, sums)) / int((packed.target != pad).sum())
