@@ -1,16 +1,14 @@
 import argparse
 import json
-import logging
 import math
 
 import jax
 
 import hiertx
-from hiertx import hosts
 from hiertx.api.configs import read_request
 from hiertx.api.training import train_only
+from hiertx.cli import cluster
 from hiertx.errors import UserError
-from hiertx.terminal import show_logs
 from hiertx.training.dry_run import DryRun
 
 
@@ -22,7 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("--target and --json go with --dry_run.")
     if not arguments.dry_run and not arguments.workdir:
         raise UserError("--workdir is missing. Name a folder for this run.")
-    _connect(arguments)
+    cluster.join(arguments)
     if not arguments.dry_run:
         train_only(request, arguments.workdir)
         return
@@ -58,17 +56,3 @@ def _print_dry_run(found: DryRun) -> None:
         print(f"fits: {'yes' if found.fits else 'no'}, in the {found.usable_bytes / 2**30:.0f} GiB that JAX may use")
     for remedy in found.remedies:
         print(f"  {remedy}")
-
-
-def _connect(arguments: argparse.Namespace) -> None:
-    explicit = (arguments.coordinator, arguments.num_processes, arguments.process_id)
-    if any(value is not None for value in explicit):
-        if None in explicit or not 0 <= arguments.process_id < arguments.num_processes:
-            raise UserError(
-                "Give --coordinator=HOST:PORT, --num_processes=N and a --process_id from 0 to N-1 together."
-            )
-    elif not arguments.distributed:
-        return
-    hosts.connect(*explicit)
-    if not hosts.is_leader():
-        show_logs(logging.ERROR)

@@ -6,6 +6,7 @@ own block. Routing, the optimizer, checkpoints and search then need no change.
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,7 +29,11 @@ from hiertx.model.sharing import Sharing
 _KERNEL_INIT = nn.initializers.xavier_uniform(batch_axis=(0,))
 # It keeps the size of its input. `up` starts at zero, so a new branch changes nothing.
 _DOWN_INIT = nn.initializers.lecun_uniform(batch_axis=(0,))
-_ACTIVATIONS = {"relu": nn.relu, "gelu": functools.partial(nn.gelu, approximate=False), "swish": nn.swish}
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "gelu": functools.partial(nn.gelu, approximate=False),
+    "swish": nn.swish,
+}
 
 
 @dataclass(frozen=True)

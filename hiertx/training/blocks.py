@@ -45,9 +45,9 @@ class _Plan:
             self._languages[name] = []
             for code in side.languages:
                 relative = nearest_relative(code, side, earlier) if earlier.languages else code
-                paths = (dict(enumerate(path, first_column)) for path in (side.path(code), earlier.path(relative)))
+                new, old = (dict(enumerate(path, first_column)) for path in (side.path(code), earlier.path(relative)))
                 is_known = codes.match(code, earlier.languages) is not None
-                self._languages[name].append(_Language(*paths, is_known))
+                self._languages[name].append(_Language(new, old, is_known))
 
     def _of_side(self, layer: str) -> list[_Language]:
         return self._languages[layer.partition("_")[0]]

@@ -96,7 +96,8 @@ def compile_only(config: Config, card: Card | None = None, devices: int = 1) -> 
     if card:
         # cuDNN builds its kernels on the GPU itself. The plain attention takes at least as much memory.
         config = config.updated({"model.fused_attention": False})
-    mesh, pieces = make_mesh(config.mesh, config.model, card and card.devices(devices)), config.data.vocab_size
+    mesh = make_mesh(config.mesh, config.model, card.devices(devices) if card else None)
+    pieces = config.data.vocab_size
     sharing = Sharing.of(config.model, routes, Frozen.shared(pieces, pieces) if config.train.freeze_shared else None)
     recipe = Recipe.of(config, sharing, pieces, SpecialIds(), mesh)
     lengths = configured_lengths(config.data, USUAL_LENGTHS[0])
