@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -69,15 +70,23 @@ class CheckpointFiles:
             if cached and not isinstance(cached, str):
                 return None
             path = Path(huggingface_hub.hf_hub_download(self.name, name, revision=self.revision))
-        except errors.RemoteEntryNotFoundError:
-            return None
         except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, errors.HFValidationError) as error:
+            if self._is_absent(error):
+                return None
             raise UserError(self._explained(error, name)) from error
         # All files must be of one revision, even if a new one is published meanwhile.
         self.revision = path.parent.name
         return path
 
-    def _explained(self, error: BaseException, name: str) -> str:
+    def _is_absent(self, error: BaseException) -> bool:
+        """A mirror may answer a plain 404. With HF_HUB_OFFLINE the cache is all there is, as in Transformers."""
+        if isinstance(error, errors.RemoteEntryNotFoundError):
+            return True
+        is_offline = isinstance(error, errors.LocalEntryNotFoundError) and huggingface_hub.is_offline_mode()
+        return self.revision is not None and (is_offline or _status(error) == HTTPStatus.NOT_FOUND)
+
+    @staticmethod
+    def _explained(error: BaseException, name: str) -> str:
         if isinstance(error, errors.HFValidationError):
             return "There is no such folder, nor is it a name on the Hugging Face Hub, such as facebook/m2m100_418M."
         if isinstance(error, errors.GatedRepoError):
@@ -85,18 +94,23 @@ class CheckpointFiles:
                 "The model is gated. Accept its terms on its page of the Hugging Face Hub, and then log in with "
                 "`hf auth login`, or set HF_TOKEN."
             )
-        if isinstance(error, errors.RepositoryNotFoundError):
+        if isinstance(error, errors.RepositoryNotFoundError) or _status(error) == HTTPStatus.NOT_FOUND:
             return (
                 "There is no such folder, and the Hugging Face Hub has no such model. Check the name. For a private "
                 "model, log in with `hf auth login`, or set HF_TOKEN."
             )
+        if status := _status(error):
+            return f"The Hugging Face Hub answered {status} for {name}. Check your access to it, or try again later."
         cause = error.__cause__ or error
-        if refusal := next((each for each in (error, cause) if isinstance(each, errors.HfHubHTTPError)), None):
-            return f"The Hugging Face Hub answered {refusal.response.status_code} for {name}. Check your access to it."
         return (
             f"There is no such folder, and the Hugging Face Hub cannot be reached for {name} ({_first_line(cause)}). "
             "Check the network, or download the model elsewhere and name its folder."
         )
+
+
+def _status(error: BaseException) -> int | None:
+    answers = (each for each in (error, error.__cause__) if isinstance(each, errors.HfHubHTTPError))
+    return next((each.response.status_code for each in answers), None)
 
 
 def parsed_json(content: bytes, name: str) -> dict[str, Any]:
