@@ -1,45 +1,146 @@
-"""Imported models against Transformers, which made them."""
+"""Imported models against Transformers, which made them, and what can be done with one."""
+
+import json
+import logging
 
 import jax
 import numpy as np
 import pytest
+import scipy.special
 import tiny_checkpoints
 from conftest import built_once
+from support import assert_identical, refusal, succeeds, write
 from tiny_checkpoints import KINDS, TEXT, reference
 
 import hiertx
 from hiertx.api.importing import import_model
+from hiertx.config import Request
+from hiertx.data.packing import pack
+from hiertx.data.row_lengths import RowLengths
+from hiertx.languages.codes import Direction
+from hiertx.languages.routing import build_routes
+from hiertx.store.workdir import Workdir
+from hiertx.training import trainer
 
 pytestmark = pytest.mark.slow
 
-SOURCES = ["The boy goes.", "Saat kaç?", "What time is it", "a"]
+# Short enough for one compiled search.
+SOURCES = ["The boy goes.", "Saat kaç?", "What time", "a"]
+GEORGIAN = ["ბიჭი დღეს მიდის.", "რომელი საათია?", "სად არის სადგური?", "დიდი სახლი."]
 
 
 @pytest.fixture(scope="module")
 def imported(shared_folder):
     """Gives a kind's checkpoint folder, and its workdir."""
 
-    def build(kind, path):
-        import_model(tiny_checkpoints.write(kind, path / "checkpoint"), path / "workdir")
-
     def of(kind):
-        path = built_once(shared_folder / f"imported_{kind}", lambda path: build(kind, path))
-        return path / "checkpoint", path / "workdir"
+        checkpoint = tiny_checkpoints.shared(kind, shared_folder)
+        return checkpoint, built_once(shared_folder / f"imported_{kind}", lambda path: import_model(checkpoint, path))
 
     return of
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_logits_scores_and_greedy_output_are_those_of_transformers(imported, kind):
+def test_the_logits_of_a_packed_row_are_those_of_transformers(imported, kind):
+    checkpoint, workdir = imported(kind)
+    model, texts = hiertx.load(workdir), {"de": (TEXT[0], TEXT[2]), "tr": (TEXT[1], TEXT[4])}
+    targets = ["de", "de" if kind == "marian" else "tr"]
+    pairs = [model.tokenizer.encode_pair(*text, "en", tgt) for text, tgt in zip(texts.values(), targets, strict=True)]
+    row = pack(pairs, RowLengths(128, 128), model.tokenizer.special)
+    assert row.pairs() == pairs
+    apply = jax.jit(lambda *inputs: model.module.apply({"params": model.params}, *inputs).logits)
+    (logits,) = np.asarray(apply(row.source, row.target, model.route("en", "de")))
+    expected = np.concatenate(
+        [
+            reference(kind, checkpoint, "en", tgt).logits(*text)
+            for text, tgt in zip(texts.values(), targets, strict=True)
+        ]
+    )
+    logits = logits[: len(expected)]
+    np.testing.assert_allclose(logits[:, : model.tokenizer.size], expected, atol=1e-4, rtol=0)
+    # The table's spare rows take no probability.
+    np.testing.assert_allclose(*(scipy.special.logsumexp(each, -1) for each in (logits, expected)), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["nllb", "mbart", "marian_multi", "bart"])
+def test_greedy_output_is_that_of_transformers(imported, kind, caplog):
     checkpoint, workdir = imported(kind)
     model, theirs = hiertx.load(workdir), reference(kind, checkpoint)
-    source, target = model.tokenizer.encode_pair(TEXT[0], TEXT[2], src="en", tgt="de")
-    assert (source, target) == theirs.ids(TEXT[0], TEXT[2])
-    expected = theirs.logits(TEXT[0], TEXT[2])
-    logits = jax.jit(model.module.apply)(
-        {"params": model.params}, np.array(source), np.array(target), model.route("en", "de")
-    ).logits
-    np.testing.assert_allclose(logits[:, : model.tokenizer.size], expected, atol=1e-4, rtol=0)
-    outputs = model.translate(SOURCES, "en", "de", beam=1)
-    assert outputs == [theirs.greedy(line) for line in SOURCES]
-    assert len(set(outputs)) > 1
+    with caplog.at_level(logging.WARNING, "hiertx"):
+        outputs = model.translate(SOURCES, "en", "de", beam=1)
+    assert outputs == [theirs.greedy(line) for line in SOURCES] and len(set(outputs)) > 1
+    assert "zero-shot" not in caplog.text
+
+
+@pytest.mark.parametrize(("kind", "counted"), [("nllb", slice(1, None)), ("mbart", slice(-1))])
+def test_a_score_leaves_out_the_tag_that_is_given(imported, kind, counted):
+    checkpoint, workdir = imported(kind)
+    theirs, text = reference(kind, checkpoint), ("The boy", "Der Junge")
+    labels = theirs.ids(*text)[1]
+    expected = scipy.special.log_softmax(theirs.logits(*text), -1)[np.arange(len(labels)), labels][counted]
+    ((total, tokens),) = hiertx.load(workdir).score(text[:1], theirs.src, theirs.tgt, text[1:])
+    assert (total, tokens) == (pytest.approx(expected.sum(), abs=1e-4), len(expected))
+
+
+def test_a_sentence_past_the_learned_positions_is_split_or_refused(imported):
+    model = hiertx.load(imported("bart")[1])
+    with pytest.raises(hiertx.UserError, match="over 96 tokens"):
+        model.score(["a " * 100], "en", "de", ["b"])
+    (first,), (whole,) = (model.translate([line], "en", "de", beam=1) for line in ("Saat kaç?", "Saat kaç? " * 40))
+    assert whole == " ".join([first] * 40)
+
+
+def test_the_commands_open_an_imported_workdir(imported, tmp_path):
+    checkpoint, workdir = imported("nllb")
+    succeeds("strip", f"--workdir={workdir}", f"--out={tmp_path / 'copy'}")
+    copy, origin = f"--workdir={tmp_path / 'copy'}", hiertx.load(tmp_path / "copy").origin
+    assert (origin.name, origin.licence, origin.model_type) == (checkpoint.name, "cc-by-nc-4.0", "m2m_100")
+    assert origin.files["tokenizer.json"] == (checkpoint / "tokenizer.json").read_bytes()
+
+    lines = "".join(f"{line}\n" for line in SOURCES).encode()
+    outputs = succeeds("translate", copy, "--src=eng_Latn", "--tgt=tr", "--beam=1", stdin=lines).stdout.splitlines()
+    assert outputs == [reference("nllb", checkpoint, "en", "tr").greedy(line) for line in SOURCES]
+    assert "cannot translate into tlh" in refusal("translate", copy, "--src=en", "--tgt=tlh")
+
+    data = write(tmp_path / "data", {"test.en": SOURCES, "test.ru": [TEXT[7]] * 4, "copied/test.en-ru.hyp": SOURCES})
+    assert "--directions" in refusal("evaluate", copy, f"--data={data}")
+    flags = [f"--data={data}", "--directions=en-ru", f"--hypotheses={data}/copied", "--beam=1", "--json"]
+    scores = json.loads(succeeds("evaluate", copy, *flags).stdout)
+    assert scores["directions"]["en-ru"]["reference_off_target"] == 0
+    assert scores["others"][f"{data}/copied"]["mean"]["off_target"] == 1
+    assert "inference only" in refusal("train", f"--workdir={workdir}")
+
+
+def test_a_new_language_starts_from_its_nearest_relative(imported, tmp_path):
+    parent = hiertx.load(imported("nllb")[1])
+    rows = [
+        f"{source} {number}\t{target} {number}"
+        for number in range(5)
+        for source, target in zip(SOURCES, GEORGIAN, strict=True)
+    ]
+    data = write(
+        tmp_path / "data", {"train.en-xmf.tsv": rows, "dev.en-xmf.tsv": rows[:1], "test.en-xmf.tsv": rows[1:2]}
+    )
+    values = {"data.dir": data, "data.directions": "en-xmf", "train.init_from": str(parent.workdir), "train.steps": 0}
+    trainer.train(Workdir(tmp_path / "child"), Request(values | {"model.sharing": "full", "mesh.data": 1}))
+    child, old_size = hiertx.load(tmp_path / "child"), parent.tokenizer.size
+    tokenizer, (table,), (bias,) = (
+        child.tokenizer,
+        *(child.params["embedding"][name] for name in ("table", "logit_bias")),
+    )
+    assert child.origin == parent.origin and child.workdir.corpus().parent_pieces == old_size == tokenizer.tag("xmf")
+    assert_identical(table[:old_size], parent.params["embedding"]["table"][0, :old_size])
+    assert_identical(table[old_size], table[tokenizer.tag("kat_Geor")])
+    assert len(np.unique(table[old_size : tokenizer.size], axis=0)) == tokenizer.size - old_size > 10
+    assert (bias[: tokenizer.size] == 0).all() and (bias[tokenizer.size :] < -1e3).all()
+    assert list(map(tokenizer.decode, tokenizer.encode(GEORGIAN))) == GEORGIAN
+    assert child.knows(Direction("en", "xmf")) and not child.knows(Direction("xmf", "en"))
+
+
+def test_a_model_without_tags_gets_one_for_each_further_target(imported):
+    model = hiertx.load(imported("marian")[1])
+    assert model.usual_directions == [Direction("en", "de")]
+    tokenizer = hiertx.reroute(model, build_routes(model.config.model, ["en"], ["de", "nl"])).tokenizer
+    plain, tagged = (tokenizer.encode_pair("a", "b", "en", tgt).source for tgt in ("de", "nl"))
+    assert plain == model.tokenizer.encode_pair("a", "b", "en", "de").source
+    assert tagged == [model.tokenizer.size, *plain]

@@ -132,6 +132,13 @@ def write(kind, folder, text=TEXT, size=200, **settings):
     return folder
 
 
+def shared(kind, shared_folder):
+    """One that all tests share, and so none may change."""
+    from conftest import built_once
+
+    return built_once(shared_folder / f"checkpoint_{kind}", lambda path: write(kind, path))
+
+
 @dataclass
 class Reference:
     """One direction of a checkpoint as Transformers runs it. `src` and `tgt` are the tokenizer's own codes."""

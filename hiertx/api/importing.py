@@ -1,9 +1,11 @@
 """Starting from a public checkpoint."""
 
+import dataclasses
 import logging
 import os
 import uuid
 
+import jax
 import numpy as np
 from etils import epath
 
@@ -13,7 +15,7 @@ from hiertx.data.imported.tokenizer import ImportedTokenizer
 from hiertx.data.keys import collecting
 from hiertx.data.row_lengths import RowLengths
 from hiertx.errors import UserError
-from hiertx.inference.loading import load_model
+from hiertx.inference.loading import without_weights
 from hiertx.inference.model import Model, inference_module
 from hiertx.interop.architectures import checked_settings, model_values
 from hiertx.interop.checkpoint_files import CheckpointFiles
@@ -21,6 +23,7 @@ from hiertx.interop.checkpoint_tensors import CheckpointTensors
 from hiertx.interop.checkpoint_tokenizer import read_tokenizer, tokenizer_class
 from hiertx.interop.checkpoint_weights import read_weights
 from hiertx.languages.routing import Routes, build_routes
+from hiertx.model.sharing import Params
 from hiertx.model.transformer import count_params, param_shapes
 from hiertx.store.ancestry import write_ancestry
 from hiertx.store.checkpoints import Checkpoints
@@ -37,11 +40,14 @@ def import_model(model: str | os.PathLike[str], workdir: epath.PathLike) -> Mode
 
     `model` is a folder, or a name on the Hugging Face Hub. Its class is M2M100 (NLLB too), mBART, Marian or BART.
     """
-    write_imported(model, workdir)
-    return load_model(Workdir.open(workdir))
+    params = write_imported(model, workdir)
+    imported = without_weights(Workdir.open(workdir))
+    # Reading the weights back would hold them twice.
+    placed = jax.device_put(params, jax.tree.map(lambda shape: shape.sharding, imported.params), may_alias=True)
+    return dataclasses.replace(imported, params=placed, step=0)
 
 
-def write_imported(model: str | os.PathLike[str], workdir: epath.PathLike) -> None:
+def write_imported(model: str | os.PathLike[str], workdir: epath.PathLike) -> Params:
     try:
         folder = NewFolder(workdir)
     except UserError as error:
@@ -69,6 +75,7 @@ def write_imported(model: str | os.PathLike[str], workdir: epath.PathLike) -> No
         origin.name, folder.path, f"{count_params(params):,}", _described(routes.encoder.languages),
         _described(routes.decoder.languages), origin.licence or "not stated",
     )  # fmt: skip
+    return params
 
 
 def _write_records(
