@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -49,10 +50,11 @@ class Theirs:
         settings = transformers.GenerationConfig(
             decoder_start_token_id=start, forced_bos_token_id=forced, eos_token_id=saved.eos_token_id,
             forced_eos_token_id=saved.eos_token_id, pad_token_id=saved.pad_token_id,
-            suppress_tokens=[saved.pad_token_id], num_beams=1, no_repeat_ngram_size=0, min_length=0,
+            suppress_tokens=[saved.pad_token_id], num_beams=1,
             min_new_tokens=1 + (forced is not None), max_new_tokens=output_limit(len(sources[0])),
         )  # fmt: skip
-        outputs = model.generate(torch.tensor(sources), generation_config=settings)
+        with mock.patch.object(model, "generation_config", settings):
+            outputs = model.generate(torch.tensor(sources))
         decoded = self.tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         return list(map(clean, decoded))
 

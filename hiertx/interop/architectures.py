@@ -57,7 +57,7 @@ def checked_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(model_type, str) or model_type not in ARCHITECTURES:
         raise UserError(
             f"Its architecture is {model_type or 'not named in config.json'}. hiertx imports the classes M2M100 "
-            "(NLLB too), mBART, Marian and BART."
+            "(NLLB too), mBART, Marian and BART, and its own exports."
         )
     given = {name: value for name, value in saved.items() if value is not None}
     settings = ARCHITECTURES[model_type].defaults | given

@@ -92,7 +92,6 @@ def bart(files: CheckpointFiles, settings: Json) -> Tokens:
 
 
 def as_saved(files: CheckpointFiles, settings: Json) -> Tokens:
-    files.required("tokenizer.json")
     return _json_tokens(files.json("tokenizer.json"))
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import tokenizers
+
 from hiertx.data.imported.splitters import unmatchable
 from hiertx.data.imported.tokenizer import JSON_SPLITTER, ImportedTokenizer
 from hiertx.data.imported.vocabulary import Scheme, Vocabulary
@@ -19,6 +21,8 @@ class _Class(NamedTuple):
     tokens: Callable[[CheckpointFiles, Json], Tokens]
     scheme: Scheme
     opens_with_bos: bool = False
+    # The only tags that it serves, where its source always has the same one.
+    only_tags: tuple[str, ...] | None = None
 
 
 _CLASSES = {
@@ -30,6 +34,8 @@ _CLASSES = {
     "BartTokenizer": _Class(splitters.bart, Scheme.IN_SOURCE, opens_with_bos=True),
     "RobertaTokenizer": _Class(splitters.bart, Scheme.IN_SOURCE, opens_with_bos=True),
 }
+# These take all from tokenizer.json. hiertx's own exports have them.
+_PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _USUAL_CLASSES = {
     "m2m_100": "M2M100Tokenizer",
     "mbart": "MBartTokenizer",
@@ -48,11 +54,12 @@ def tokenizer_class(files: CheckpointFiles, settings: Mapping[str, Any]) -> str:
 def read_tokenizer(files: CheckpointFiles, settings: Mapping[str, Any]) -> ImportedTokenizer:
     """`settings` are those of config.json."""
     name = tokenizer_class(files, settings)
-    if name not in _CLASSES:
+    if name not in (*_CLASSES, *_PLAIN_CLASSES):
         raise UserError(f"Its tokenizer is a {name}. hiertx reads {', '.join(_CLASSES)}.")
     generation = {key: value for key, value in files.json("generation_config.json").items() if value is not None}
     try:
-        tokenizer = _read(files, _CLASSES[name], {**settings, **generation})
+        settings = {**settings, **generation}
+        tokenizer = _read(files, _CLASSES.get(name) or _plain_class(files, settings), settings)
         for side in TEXT_SIDES:
             tokenizer.encode(["a"], side)
     except (UserError, OSError):
@@ -60,6 +67,23 @@ def read_tokenizer(files: CheckpointFiles, settings: Mapping[str, Any]) -> Impor
     except Exception as error:  # The tokenizers library raises plain Exceptions.
         raise damaged("A file of its tokenizer", error) from error
     return tokenizer
+
+
+def _plain_class(files: CheckpointFiles, settings: Json) -> _Class:
+    """By the tokens that tokenizer.json puts around a text."""
+    framed = tokenizers.Tokenizer.from_buffer(files.required("tokenizer.json")).encode("a")
+    is_frame = framed.special_tokens_mask
+    before, after = framed.tokens[: is_frame.index(0)], framed.tokens[len(is_frame) - is_frame[::-1].index(0) :]
+    opens_with_bos = before[:1] == ["<s>"]
+    match before[opens_with_bos:], after:
+        case ([tag], [_]) if not _is_tag(tag, Scheme.IN_SOURCE) and _is_tag(tag, Scheme.FIRST):
+            return _Class(splitters.as_saved, Scheme.FIRST)
+        case ([], [_, tag]) if _is_tag(tag, Scheme.LAST):
+            return _Class(splitters.as_saved, Scheme.LAST)
+        case (tags, [_]) if len(tags) <= 1 and all(_is_tag(tag, Scheme.IN_SOURCE) for tag in tags):
+            if framed.ids[-1] == settings["eos_token_id"]:
+                return _Class(splitters.as_saved, Scheme.IN_SOURCE, opens_with_bos, tuple(tags))
+    raise UserError(f"Its tokenizer frames a text as {' '.join([*before, 'TEXT', *after])}, which hiertx cannot do.")
 
 
 def _read(files: CheckpointFiles, kind: _Class, settings: Json) -> ImportedTokenizer:
@@ -92,6 +116,7 @@ def _read(files: CheckpointFiles, kind: _Class, settings: Json) -> ImportedToken
     forced = settings.get("forced_bos_token_id")
     if kind.scheme == Scheme.IN_SOURCE and forced not in (None, *opening):
         raise UserError(f"It forces the token {forced} on its decoder, which hiertx does not support.")
+    served = tags if kind.only_tags is None else kind.only_tags
     vocabulary = Vocabulary(
         scheme=kind.scheme,
         special=special,
@@ -99,7 +124,7 @@ def _read(files: CheckpointFiles, kind: _Class, settings: Json) -> ImportedToken
         not_text=[index for index, text in enumerate(is_text) if not text],
         opening=opening,
         forces_opening=forced in opening,
-        **_languages({tag: tokens.ids[tag] for tag in tags}, kind.scheme, own),
+        **_languages({tag: tokens.ids[tag] for tag in served}, kind.scheme, own),
     )
     return ImportedTokenizer(vocabulary, splitter_files)
 

@@ -33,7 +33,7 @@ def write_ancestry(workdir: Workdir, ancestry: Ancestry) -> None:
 def trained_keys(workdir: Workdir) -> KeyFile | None:
     """Format 1 has none."""
     path = workdir.trained_keys_file
-    return KeyFile(workdir.local_copy(path)) if path.exists() else None
+    return KeyFile(*workdir.local_copies([path])) if path.exists() else None
 
 
 def read_ancestry(workdir: Workdir) -> Ancestry:

@@ -28,9 +28,12 @@ from hiertx.data.tsv import pair_lines, split_pairs
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
+from hiertx.store.local_copies import copy_missing
 from hiertx.store.records import Corpus, Manifest, Origin
 
 FORMAT_VERSION = 2
+# Any other OSError, such as that of a full disk or a lost connection, says nothing about the file.
+_MISSING = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
 def is_bucket(path: epath.PathLike) -> bool:
@@ -146,7 +149,7 @@ class Workdir:
     def reading(self, path: epath.Path) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, RuntimeError, EOFError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        except (*_MISSING, ValueError, RuntimeError, EOFError, KeyError, TypeError, zipfile.BadZipFile) as error:
             raise UserError(
                 f"{path} is missing or damaged ({error}). Restore it from a copy of the workdir."
             ) from error
@@ -257,19 +260,18 @@ class Workdir:
 
     def packed_rows(self) -> dict[Direction, Packed]:
         corpus, special, found = self.corpus(), self.tokenizer().special, {}
-        for direction, report in corpus.directions.items():
-            with self.reading(path := self.rows_file(direction)):
-                ids = np.memmap(self.local_copy(path), "<i4", "r", shape=(report.rows, sum(corpus.row_lengths)))
+        paths = self.local_copies(list(map(self.rows_file, corpus.directions)))
+        for path, (direction, report) in zip(paths, corpus.directions.items(), strict=True):
+            with self.reading(self.rows_file(direction)):
+                ids = np.memmap(path, "<i4", "r", shape=(report.rows, sum(corpus.row_lengths)))
             found[direction] = Packed(ids, corpus.row_lengths, special)
         return found
 
-    def local_copy(self, path: epath.Path) -> Path:
-        local = self.local_path(path)
-        if self.in_bucket and not local.exists():
-            partial = local.with_name(uuid.uuid4().hex)
-            path.copy(partial)
-            partial.replace(local)
-        return local
+    def local_copies(self, paths: Sequence[epath.Path]) -> list[Path]:
+        places = {path: self.local_path(path) for path in paths}
+        if self.in_bucket:
+            copy_missing(places)
+        return list(places.values())
 
     def local_path(self, path: epath.Path) -> Path:
         """`path` itself on local disk. For a bucket, its place in a local cache, since buckets cannot map or append."""
