@@ -19,7 +19,7 @@ from hiertx.data.vocabulary import given_vocabulary, grown
 from hiertx.errors import UserError
 from hiertx.interop.architectures import checked_settings
 from hiertx.interop.checkpoint_files import CheckpointFiles
-from hiertx.interop.checkpoint_languages import hiertx_codes, one_language
+from hiertx.interop.checkpoint_languages import hiertx_codes, is_wrapped_tag, one_language
 from hiertx.interop.checkpoint_tokenizer import read_tokenizer
 from hiertx.languages.codes import Direction
 
@@ -119,6 +119,7 @@ def test_codes_are_short_and_stay_distinct():
     tags = ["deu_Latn", "ace_Arab", "ace_Latn", "zho_Hans", "zho_Hant", "heb_Hebr", "pt_XX", "pt_BR", "__ns__"]
     expected = ["de", "ace_Arab", "ace", "zh", "zho_Hant", "he", "pt", "pt_BR", "nso"]
     assert list(hiertx_codes(tags).values()) == expected
+    assert is_wrapped_tag("__de__") and not is_wrapped_tag("________")
     assert [one_language(name) for name in ("de", "mul", "gem", "ROMANCE", "da+no", None)] == ["de", *[None] * 5]
 
 

@@ -26,7 +26,8 @@ M2M_100 = {
     "wmt21": "en ha is ja cs ru zh de",
 }
 
-_WRAPPED = re.compile(r"__(\w+)__|>>([\w-]+)<<|<2(\w+)>", re.ASCII)
+_CODE = "([A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*)"
+_WRAPPED = re.compile(f"__{_CODE}__|>>{_CODE}<<|<2{_CODE}>")
 _NLLB = re.compile("[a-z]{3}_[A-Z][a-z]{3}")
 _MBART = re.compile("([a-z]{2,3})_[A-Z]{2}")
 # M2M-100's code for Northern Sotho is in no standard.
