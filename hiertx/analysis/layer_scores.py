@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from hiertx.analysis.views import Stack
+from hiertx.model.sharding import to_host
 from hiertx.similarity import matrices
 from hiertx.similarity.precision import as_float32
 
@@ -54,12 +55,12 @@ def layer_scores(stack: Stack, measure: Measure, cross_checks: bool = False) -> 
     spaces = matrices.subspaces(activations, measure.variance, measure.rank, measure.mesh)
     order = np.random.default_rng(0).permutation(stack.shape[1])
     return LayerScores(
-        svcca=np.asarray(matrices.svcca_scores(spaces, measure.mesh), float),
-        chance=np.asarray(matrices.svcca_scores(spaces, measure.mesh, order), float),
-        ranks=np.asarray(spaces.rank),
+        svcca=to_host(matrices.svcca_scores(spaces, measure.mesh)).astype(float),
+        chance=to_host(matrices.svcca_scores(spaces, measure.mesh, order)).astype(float),
+        ranks=to_host(spaces.rank),
         samples=stack.shape[1],
-        cka=np.asarray(matrices.cka_scores(activations, measure.mesh), float) if cross_checks else None,
-        pwcca=np.asarray(matrices.pwcca_scores(spaces, measure.mesh), float) if cross_checks else None,
+        cka=to_host(matrices.cka_scores(activations, measure.mesh)).astype(float) if cross_checks else None,
+        pwcca=to_host(matrices.pwcca_scores(spaces, measure.mesh)).astype(float) if cross_checks else None,
     )
 
 
