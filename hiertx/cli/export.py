@@ -5,4 +5,6 @@ import hiertx
 
 def run(arguments: argparse.Namespace) -> None:
     model = hiertx.load(arguments.workdir, step=arguments.step)
-    hiertx.export(model, arguments.out, src=arguments.src, tgt=arguments.tgt, dtype=arguments.dtype)
+    hiertx.export(
+        model, arguments.out, src=arguments.src, tgt=arguments.tgt, format=arguments.format, dtype=arguments.dtype
+    )

@@ -40,6 +40,8 @@ _YORUBA_LETTERS, _YORUBA_MARKS, _MOST_YORUBA_MARKS = "aeinosuAEINOSU", "\u0300\u
 def model_that_cleans(model: bytes) -> bytes:
     """A SentencePiece model with the same pieces, for raw text."""
     proto = _parsed(model)
+    if proto.normalizer_spec.precompiled_charsmap:
+        return model  # It is the user's, and cannot hold a second set of rules beside its own.
     proto.normalizer_spec.name = "user_defined"
     proto.normalizer_spec.precompiled_charsmap = _character_map()
     proto.normalizer_spec.remove_extra_whitespaces = True

@@ -8,15 +8,18 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from hiertx.config import MAX_ROW_LENGTH
+from hiertx.config import MAX_ROW_LENGTH, ModelConfig
+from hiertx.data.own_tokenizer import OwnTokenizer
 from hiertx.errors import UserError
 from hiertx.inference.pathway import Pathway
 from hiertx.inference.scheduling import output_limit
 from hiertx.interop.cleaning_rules import model_that_cleans
+from hiertx.interop.tokenizer_json import tokenizer_json
+from hiertx.languages.codes import Direction
 from hiertx.model.embeddings import sinusoids
 from hiertx.model.kernels.norm import NORM_EPSILON
 
-# The output bias of a tag or special id, which our own search never emits either.
+# The output bias of an id that our own search never emits either.
 _NEVER = -1e4
 
 
@@ -25,63 +28,89 @@ def check_can_export() -> None:
         raise UserError("Exporting needs CTranslate2. Install it with pip install ctranslate2.")
 
 
-def export(pathway: Pathway, out: Path, dtype: str) -> None:
+def export(pathway: Pathway, direction: Direction, out: Path, dtype: str) -> None:
     """Writes the model's files into the existing folder `out`."""
-    spec = _spec(pathway)
+    spec, tokenizer = _spec(pathway), pathway.tokenizer
+    pieces, special = tokenizer.pieces(), tokenizer.special
+    spec.register_source_vocabulary(pieces)
+    spec.register_target_vocabulary(pieces)
+    spec.config.unk_token, spec.config.eos_token = pieces[special.unknown], pieces[special.eos]
+    spec.config.bos_token = spec.config.decoder_start_token = pieces[tokenizer.framing(direction).prompt[0]]
+    if isinstance(tokenizer, OwnTokenizer):
+        spec.config.add_source_eos = True
+        (out / "sentencepiece.model").write_bytes(model_that_cleans(tokenizer.model))
+    else:
+        (out / "tokenizer.json").write_bytes(tokenizer_json(tokenizer, direction).encode())
     spec.validate()
     spec.optimize(quantization=dtype)
     spec.save(str(out))
-    (out / "sentencepiece.model").write_bytes(model_that_cleans(pathway.tokenizer.model))
 
 
 def _spec(pathway: Pathway) -> Any:
-    from ctranslate2.specs import TransformerSpec
+    from ctranslate2.specs import Activation, TransformerSpec
 
     config, tokenizer = pathway.module.config, pathway.tokenizer
     weights = jax.tree.map(lambda stack: np.array(stack)[0], pathway.params)
-    table = weights["embedding"]["table"][: tokenizer.size]
-    positions = np.asarray(sinusoids(jax.numpy.arange(output_limit(MAX_ROW_LENGTH)), config.width))
-
-    spec = TransformerSpec.from_config((config.encoder_layers, config.decoder_layers), config.heads)
+    spec = TransformerSpec.from_config(
+        (config.encoder_layers, config.decoder_layers),
+        config.heads,
+        pre_norm=config.norm == "pre",
+        activation=Activation[config.activation.upper()],
+        layernorm_embedding=config.embedding_norm,
+    )
+    spec.config.layer_norm_epsilon = NORM_EPSILON
     for name, side in (("encoder", spec.encoder), ("decoder", spec.decoder)):
-        side.position_encodings.encodings = positions
-        _set_norm(side.layer_norm, weights[f"{name}_norm"])
-        for number, layer in enumerate(side.layer, start=1):
-            _set_layer(layer, weights[f"{name}_{number}"], config.heads)
+        _set_side(side, name, weights, config)
+    table = weights["embedding"]["table"][: tokenizer.size]
     for user in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
         user.weight = table.copy()  # Quantising scales each one in place.
-    ids = np.arange(tokenizer.size)
-    is_output = tokenizer.is_piece(ids) | (ids == tokenizer.special.eos)
-    spec.decoder.projection.bias = np.where(is_output, 0, _NEVER).astype(np.float32)
-    spec.config.add_source_eos = True
-    spec.config.layer_norm_epsilon = NORM_EPSILON
-    spec.register_source_vocabulary(tokenizer.pieces())
-    spec.register_target_vocabulary(tokenizer.pieces())
+    bias = weights["embedding"]["logit_bias"][: tokenizer.size] if config.logit_bias else 0
+    is_output = tokenizer.is_output(np.arange(tokenizer.size))
+    spec.decoder.projection.bias = np.where(is_output, bias, _NEVER).astype(np.float32)
     return spec
 
 
+def _set_side(side: Any, name: str, weights: PyTree, config: ModelConfig) -> None:
+    side.scale_embeddings = config.scale_embeddings
+    if config.positions == "learned":
+        side.position_encodings.encodings = weights[f"{name}_positions"]["vectors"]
+    else:
+        positions = jax.numpy.arange(output_limit(MAX_ROW_LENGTH))
+        side.position_encodings.encodings = np.asarray(sinusoids(positions, config.width, config.positions))
+    if config.embedding_norm:
+        _set_norm(side.layernorm_embedding, weights[f"{name}_embedding_norm"])
+    if config.norm == "pre":
+        _set_norm(side.layer_norm, weights[f"{name}_norm"])
+    for number, layer in enumerate(side.layer, start=1):
+        _set_layer(layer, weights[f"{name}_{number}"], config.heads)
+
+
 def _set_layer(layer: Any, weights: PyTree, heads: int) -> None:
-    own = weights["self_attention"]
-    _set_attention(layer.self_attention, own, [_by_part(own["query_key_value"]["kernel"], heads, 3)])
+    own, feed_forward = weights["self_attention"], weights["feed_forward"]
+    _set_norm(layer.self_attention.layer_norm, own["norm"])
+    _set_linears(layer.self_attention.linear, [_by_part(own["query_key_value"], heads, 3), own["output"]])
     if cross := weights.get("cross_attention"):
-        kernels = [cross["query"]["kernel"], _by_part(cross["key_value"]["kernel"], heads, 2)]
-        _set_attention(layer.attention, cross, kernels)
-    feed_forward = weights["feed_forward"]
+        _set_norm(layer.attention.layer_norm, cross["norm"])
+        _set_linears(layer.attention.linear, [cross["query"], _by_part(cross["key_value"], heads, 2), cross["output"]])
     _set_norm(layer.ffn.layer_norm, feed_forward["norm"])
-    for linear, name in ((layer.ffn.linear_0, "expand"), (layer.ffn.linear_1, "contract")):
-        linear.weight, linear.bias = feed_forward[name]["kernel"].T.copy(), feed_forward[name]["bias"]
+    _set_linears([layer.ffn.linear_0, layer.ffn.linear_1], [feed_forward["expand"], feed_forward["contract"]])
 
 
-def _set_attention(attention: Any, weights: PyTree, input_kernels: list[Float[np.ndarray, "width _"]]) -> None:
-    _set_norm(attention.layer_norm, weights["norm"])
-    for linear, kernel in zip(attention.linear, [*input_kernels, weights["output"]["kernel"]], strict=True):
-        linear.weight = kernel.T.copy()
+def _set_linears(linears: list[Any], projections: list[PyTree]) -> None:
+    for linear, projection in zip(linears, projections, strict=True):
+        linear.weight = projection["kernel"].T.copy()
+        if "bias" in projection:
+            linear.bias = projection["bias"]
 
 
 def _set_norm(norm: Any, weights: PyTree) -> None:
     norm.gamma, norm.beta = weights["scale"], weights["bias"]
 
 
-def _by_part(fused: Float[np.ndarray, "width fused"], heads: int, parts: int) -> Float[np.ndarray, "width fused"]:
+def _by_part(projection: PyTree, heads: int, parts: int) -> PyTree:
     """Our fused projections are ordered by head. CTranslate2 wants all queries, then all keys, then all values."""
-    return fused.reshape(len(fused), heads, parts, -1).swapaxes(1, 2).reshape(fused.shape)
+
+    def reordered(fused: Float[np.ndarray, "*width fused"]) -> Float[np.ndarray, "*width fused"]:
+        return fused.reshape(*fused.shape[:-1], heads, parts, -1).swapaxes(-2, -3).reshape(fused.shape)
+
+    return jax.tree.map(reordered, projection)
