@@ -20,9 +20,9 @@ _MOST_TOKENS = 8000
 
 
 def model_views(
-    model: Model, sizes: Mapping[Direction, int], text: Multiway, pivot: str, layer: str | None
+    model: Model, sizes: Mapping[Direction, int | None], text: Multiway, pivot: str, layer: str | None
 ) -> list[View]:
-    """`sizes` gives the training pairs of each direction to or from `pivot`."""
+    """`sizes` gives the training pairs of each direction to or from `pivot`, where they are known."""
     usable = [each for each in sizes if each.source != each.target and all(code in text for code in each)]
     into = [each for each in usable if each.target == pivot]
     out_of = [each for each in usable if each.source == pivot]
@@ -51,7 +51,7 @@ def model_views(
         fields: dict = {
             "labels": languages,
             "top_layer": encoder[-1],
-            "corpus_sizes": [sizes[each] for each in directions],
+            "corpus_sizes": None if None in sizes.values() else [sizes[each] for each in directions],
         }
         return View(key, title, languages, layers=layers, **(fields | rest))
 
@@ -60,6 +60,8 @@ def model_views(
 
     views = []
     x_pivot, pivot_x = f"X-{pivot}", f"{pivot}-X"
+    # NLLB and mBART give the target's tag to the decoder alone.
+    encoder_knows_target = len({model.tokenizer.framing(each).before_source for each in out_of}) > 1
     if into:
         views.append(
             view(
@@ -74,13 +76,17 @@ def model_views(
     if out_of:
         # With nothing translated into the pivot, the target tree is the only tree there is.
         top, trees = (decoder[-1], ("target_tree",)) if into else (layer or decoder[-1], ("tree", "target_tree"))
-        views.append(view("from_pivot", pivot_x, out_of, pooled(out_of, encoder + decoder), top_layer=top, trees=trees))
+        names = encoder + decoder if encoder_knows_target else decoder
+        if top not in names:
+            raise UserError(f"This model's encoder is not told the target, so {top} is the same in all of {pivot_x}.")
+        views.append(view("from_pivot", pivot_x, out_of, pooled(out_of, names), top_layer=top, trees=trees))
+    if out_of and encoder_knows_target:
         lengths = np.cumsum([len(pieces) for pieces in model.tokenizer.encode(text[pivot])])
         lines = text[pivot][:: -(-int(lengths[-1]) // _MOST_TOKENS)]
         tokens = token_activations(model.pathway, dict.fromkeys(out_of, lines))
         layers = {name: functools.partial(tokens.__getitem__, name) for name in encoder}
         views.append(view("from_pivot_tokens", f"{pivot_x}, token-level", out_of, layers, unit="tokens"))
-    if into and out_of:
+    if into and out_of and encoder_knows_target:
         both, kinds = into + out_of, [x_pivot] * len(into) + [pivot_x] * len(out_of)
         title = f"{x_pivot} and {pivot_x}"
         views.append(

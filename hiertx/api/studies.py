@@ -120,7 +120,7 @@ def robustness(
         out: The folder for the results and the fine-tuned models. By default, `robustness` in the workdir.
         steps: The length of each fine-tuning run.
         points: At how many of its steps the activations are measured.
-        data: The corpus folder, if it has moved.
+        data: The corpus folder, if it has moved, or if the model is imported and so has none.
         multiway: The prefix of aligned files `PREFIX.LANGUAGE` to measure on. By default, the dev sets.
         sentences: Compare activations on at most this many.
         bleu_sentences: Score BLEU on at most this many for each direction.

@@ -139,6 +139,10 @@ class CorpusFolder:
         group = self._groups.get((stem, ""))
         return {code: texts[0] for code in languages if group and (texts := group.texts(code, several=True))}
 
+    def multiway_languages(self, stem: str) -> list[str]:
+        group = self._groups.get((stem, ""))
+        return [code for code in group.languages() if group.texts(code, several=True)] if group else []
+
     def _multiway(self, stem: str, direction: Direction, several: bool) -> ParallelFiles | None:
         if not (group := self._groups.get((stem, ""))):
             return None

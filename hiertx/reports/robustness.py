@@ -110,7 +110,7 @@ def summarise(rows: Sequence[Row], final: Sequence[Row]) -> dict[str, Any]:
 
 def _heatmaps(final: Sequence[Row], summary: dict[str, Any]) -> ReportFigure:
     tuned = distinct(row["tuned_on"] for row in final)
-    measured = distinct(row["direction"] for row in sorted(final, key=lambda row: -row["training_pairs"]))
+    measured = distinct(row["direction"] for row in sorted(final, key=lambda row: -(row["training_pairs"] or 0)))
     figure = ReportFigure(figsize=(max(5.5, 0.24 * len(measured) + 2.2), 0.45 * len(tuned) + 2.4))
     top, bottom = figure.subplots(2, 1, sharex=True)
     measure = f"kept rank {summary['median_kept_rank']:.0f}, shuffled {summary['shuffled_baseline']:.2f}"
@@ -165,7 +165,10 @@ def _drift(final: Sequence[Row]) -> ReportFigure:
         jitter = rng.uniform(-1, 1, len(scores))
         for axes, x in ((by_size, sizes * 1.08**jitter), (by_relation, place + jitter / 5), (by_bleu, changes)):
             axes.scatter(x, scores, s=10, color=colour, alpha=0.75, linewidths=0)
-    plotting.corpus_size_axis(by_size, (row["training_pairs"] for row in final), most_ticks=4)
+    if known := [row["training_pairs"] for row in final if row["training_pairs"]]:
+        plotting.corpus_size_axis(by_size, known, most_ticks=4)
+    else:
+        by_size.set(xticks=[], xlabel="training pairs: not known")
     by_size.set_ylabel(f"SVCCA before against after,\n{final[0]['layer']}")
     by_relation.set_xticks(range(len(RELATIONS)), [name.replace(" ", "\n") for name in RELATIONS])
     by_relation.set_xlabel("relation to the tuned language")

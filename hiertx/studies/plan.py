@@ -37,7 +37,7 @@ LOCAL_KEYS = (
     "train.log_every", "train.checkpoint_every", "train.keep_checkpoints",
 )  # fmt: skip
 # Only their last names count, for the same reason.
-FOLDER_KEYS = ("data.extra_dirs", "data.dev_dir", "data.test_dir")
+FOLDER_KEYS = ("data.extra_dirs", "data.dev_dir", "data.test_dir", "data.tokenizer")
 _TREE_KEYS = ("model.tree", "model.source_tree", "model.target_tree")
 _BLOCK_KEYS = ("model.encoder_blocks", "model.decoder_blocks")
 _NO_TREE: dict[str, Any] = dict.fromkeys(_TREE_KEYS + _BLOCK_KEYS, "")

@@ -65,7 +65,7 @@ def make_record(
         "version": RECORD_VERSION,
         "parameters": count_params(model.params),
         "trees": [routes.encoder.tree, routes.decoder.tree],
-        "converged": progress.stalled_at is not None,
+        "converged": progress.stalled_at is not None or bool(config.train.init_from and not config.train.steps),
         "scored_step": before["steps"] + model.step,
         "steps": before["steps"] + progress.step,
         "tokens": before["tokens"] + sum(row["tokens"] for row in metrics),

@@ -1,7 +1,6 @@
 """Fine-tunes a model on one direction at a time, and measures how far the other directions move."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,27 +9,38 @@ import numpy as np
 from etils import epath
 
 from hiertx.analysis.layer_scores import Measure, layer_scores
-from hiertx.analysis.sentences import Multiway, find_pivot, multiway_sentences
+from hiertx.analysis.sentences import Multiway, multiway_sentences
 from hiertx.analysis.tables import Row
 from hiertx.config import Request
 from hiertx.data.sources import Sources
 from hiertx.data.splits import Selection, read_text
 from hiertx.errors import UserError
 from hiertx.inference.activations import sentence_activations
-from hiertx.inference.loading import load_model
+from hiertx.inference.loading import load_model, without_weights
 from hiertx.inference.model import Model
 from hiertx.inference.scores import evenly_spaced, greedy_bleu
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
+from hiertx.languages.routing import Routes, build_routes
 from hiertx.similarity.matrices import too_few_samples
 from hiertx.store.ancestry import read_ancestry
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.identity import Identity, check_workdir, code_digest, digest, mark_workdir
 from hiertx.store.start import with_row_lengths
 from hiertx.store.workdir import Workdir
+from hiertx.studies.tuning_text import own_text, users_text
 from hiertx.training.trainer import train
 
 log = logging.getLogger(__name__)
+
+# A checkpoint comes with no recipe. This tunes every weight gently, with next to no optimizer state to save.
+_RECIPE_FOR_IMPORTED = {
+    "data.new_pieces": 0,
+    "model.dtype": "auto",
+    "train.groups": 1,
+    "train.learning_rate": 1e-4,
+    "train.momentum": 0.0,
+}
 
 
 @dataclass(frozen=True)
@@ -53,27 +63,23 @@ class Study:
         self._parent, self._out, self._settings = parent, out, settings
         self._data = dataclasses.replace(parent.config().data, dir=data or parent.config().data.dir)
         self._measure = Measure(settings.variance, settings.rank)
-        self._sizes = parent.corpus().pairs
-        self._tuned = [self._trained_direction(each) for each in wanted]
-        self._pivot = find_pivot(list(self._sizes))
+        model, self._is_imported = without_weights(parent), not parent.corpus().pairs
+        found = (
+            users_text(model, wanted, self._data, settings.multiway) if self._is_imported else own_text(parent, wanted)
+        )
+        self._tuned, self._pivot, self._sizes = found.tuned, found.pivot, found.sizes
         if stray := [each for each in self._tuned if self._pivot not in each]:
             raise UserError(f"{stray[0]} does not go to or from {self._pivot}, the pivot. Choose directions that do.")
         around_pivot = [each for each in self._sizes if self._pivot in each]
-        dev = functools.partial(parent.pairs, "dev")
-        self._text: Multiway = multiway_sentences(dev, around_pivot, self._pivot, settings.multiway, settings.sentences)
+        self._text: Multiway = multiway_sentences(
+            found.dev, around_pivot, self._pivot, settings.multiway, settings.sentences
+        )
         if absent := [each for each in self._tuned if not set(each) <= self._text.keys()]:
             raise UserError(f"There are no sentences to measure {absent[0]} on. Give some with --multiway=PREFIX.")
         self._before = load_model(parent)
         self._weights = Checkpoints(parent).weights_id(self._before.step)
         self._activations_before: dict[Direction, dict[str, np.ndarray]] = {}
         self._bleu_before: dict[Direction, float] = {}
-
-    def _trained_direction(self, wanted: Direction) -> Direction:
-        languages = codes.languages_of(self._sizes)
-        direction = Direction(*(codes.match(code, languages) or code for code in wanted))
-        if direction not in self._sizes:
-            raise UserError(f"The model was not trained on {wanted}. It has {', '.join(map(str, self._sizes))}.")
-        return direction
 
     def run(self, keep_stale: bool) -> list[Row]:
         """A row for each fine-tuned direction, measured direction, step and layer."""
@@ -87,7 +93,7 @@ class Study:
             mark_workdir(workdir, identities[direction])
             if not (saved.exists() and workdir.checkpoints_folder.exists()):
                 log.info("Fine-tuning on %s", direction)
-                train(workdir, self._request(direction), self._selection(direction), self._before.routes)
+                train(workdir, self._request(direction), self._selection(direction), self._routes())
                 workdir.write_json(saved, self._drift(workdir, direction))
             rows += workdir.read_json(saved)
         if message := too_few_samples(len(self._text[self._pivot]), max(row["kept_rank"] for row in rows)):
@@ -111,6 +117,12 @@ class Study:
         report = self._parent.corpus().directions.get(direction)
         return Selection(spans={direction: report.span} if report and report.span else {})
 
+    def _routes(self) -> Routes:
+        """They must cover every measured direction, but not the rest of an imported model's many languages."""
+        if not self._is_imported:
+            return self._before.routes
+        return build_routes(self._before.config.model, *zip(*self._sizes, strict=True))
+
     @property
     def _steps(self) -> list[int]:
         steps = self._settings.steps
@@ -119,7 +131,10 @@ class Study:
 
     def _request(self, direction: Direction) -> Request:
         """The parent's recipe and schedule go on, with nothing that could stop early or prefer an earlier step."""
-        config = with_row_lengths(self._parent.config(), self._parent.corpus().row_lengths)
+        if self._is_imported:
+            config = self._parent.config().updated(_RECIPE_FOR_IMPORTED)
+        else:
+            config = with_row_lengths(self._parent.config(), self._parent.corpus().row_lengths)
         values = config.flat() | {f"mesh.{axis}": size for axis, size in self._before.mesh.shape.items()}
         return Request(
             values

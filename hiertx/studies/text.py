@@ -1,6 +1,7 @@
 """A study's text. All its runs share one split, so they are scored on the same sentences and train on none."""
 
 import functools
+import hashlib
 from collections.abc import Sequence
 
 from etils import epath
@@ -11,6 +12,7 @@ from hiertx.data.direction_corpus import DirectionCorpus
 from hiertx.data.holdout import HeldOut, choose_held_out
 from hiertx.data.sources import Sources
 from hiertx.data.splits import DirectionText, Selection
+from hiertx.data.vocabulary import given_vocabulary
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.store.ancestry import read_ancestry
@@ -39,10 +41,12 @@ class StudyText:
 
     @functools.cached_property
     def absent(self) -> str | None:
-        """A corpus or a parent model that is not on this machine, so that the text cannot be told."""
+        """A corpus, a tokenizer or a parent model that is not on this machine, so that the text cannot be told."""
         folders = codes.distinct(run.config.data.dir for run in self._runs if not run.config.data.files)
         lost = [each or "data.dir" for each in folders if not (each and epath.Path(each).expanduser().exists())]
         lost += [each for each in self._parents if each and not Workdir(each).is_prepared()]
+        tokenizers = codes.distinct(run.config.data.tokenizer for run in self._runs)
+        lost += [each for each in tokenizers if each and not epath.Path(each).expanduser().exists()]
         return lost[0] if lost else None
 
     @functools.cached_property
@@ -92,4 +96,6 @@ class StudyText:
     def digest(self, run: Run) -> str:
         """It covers the runs that this one starts from."""
         corpora = [self._corpus(_files_of(run), each).digest for each in run.directions]
+        if (path := run.config.data.tokenizer) and not (run.parent or run.config.train.init_from):
+            corpora.append(hashlib.sha256(given_vocabulary(path, []).model).hexdigest())
         return digest([corpora, self._split_digest, run.parent and self.digest(run.parent)])

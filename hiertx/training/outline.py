@@ -121,6 +121,8 @@ def _frozen(planned: Outline, parent: Outline) -> Outline:
     if earlier.routed_columns() and not set(sharing.shared_parts) <= set(earlier.shared_parts):
         raise UserError(f"With train.freeze, model.routed_parts must keep {parent.config.model.routed_parts}.")
     _check_something_trains(planned.directions, routes, sharing, old)
+    if not parent.directions:  # An imported model's rows are only the longest that it can take.
+        return Outline(planned.config, planned.directions, routes, planned.row_lengths)
     # The row length decides where a long line is split.
     if any(
         own and theirs and own != theirs for own, theirs in zip(planned.row_lengths, parent.row_lengths, strict=True)
