@@ -43,5 +43,11 @@ def test_loading_a_model_imports_no_training():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
+@pytest.mark.slow
+def test_writing_tensorboard_events_imports_no_pytorch():
+    check = "import sys, hiertx.training.events; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
 def test_every_public_name_exists_and_has_a_docstring():
     assert [name for name in hiertx.__all__ if not getattr(hiertx, name).__doc__] == []

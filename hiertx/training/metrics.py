@@ -5,12 +5,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
-
 from hiertx.config import flatten
 from hiertx.store.workdir import Workdir
+from hiertx.training.events import Event, EventsWriter, Summary
 
 
 def read_rows(workdir: Workdir) -> list[dict[str, Any]]:
