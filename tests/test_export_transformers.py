@@ -20,6 +20,9 @@ from hiertx.api.importing import import_model
 from hiertx.api.training import train_only
 from hiertx.data.own_tokenizer import OwnTokenizer
 from hiertx.data.vocabulary import learn_vocabulary
+from hiertx.interop.architectures import checked_settings
+from hiertx.interop.checkpoint_files import CheckpointFiles
+from hiertx.interop.checkpoint_tokenizer import read_tokenizer
 from hiertx.interop.tokenizer_json import tokenizer_json
 from hiertx.languages.codes import Direction
 
@@ -145,6 +148,18 @@ def test_a_model_of_our_own_runs_in_transformers_as_it_does_here(tmp_path, tree_
     tokenizer, exported = loaded(tmp_path)
     assert_same_logits(exported, *our_logits(model, ("pl", "de"), lines[0], lines_of(corpus / "dev.de")[0]))
     assert tokenizer(ODD_LINES)["input_ids"] == [model.tokenizer.encode_pair(x, "", "pl", "de")[0] for x in ODD_LINES]
+
+
+def test_an_imported_sentencepiece_model_keeps_its_loose_marks_as_a_tokenizer_json(tmp_path):
+    import tokenizers
+
+    # Yoruba with a dot and a tone, a Burmese letter in two parts, and Burmese marks that NFC would swap.
+    lines = ["e\u0323\u0300 a", "\u1025\u102e\u1038", "\u1004\u1039\u1037"]
+    files = CheckpointFiles(tiny_checkpoints.write("marian_multi", tmp_path, TEXT + lines))
+    ours = read_tokenizer(files, checked_settings(files.json("config.json")))
+    theirs = tokenizers.Tokenizer.from_str(tokenizer_json(ours, Direction("en", "tr")))
+    for line in [*lines, *TEXT]:
+        assert theirs.encode(line).ids == ours.encode_pair(line, "", "en", "tr").source, ascii(line)
 
 
 def users_vocabulary(kind, **options):

@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from hiertx.languages.codes import Direction
 Json = dict[str, Any]
 # The unigram score of a piece that text should not be split into, such as a tag.
 _NEVER = -1e4
+_AFTER_ACCENTS, _NO_CHARACTER = 0x370, "\ufdd0"
 
 
 def tokenizer_json(tokenizer: Tokenizer, direction: Direction) -> str:
@@ -120,6 +122,9 @@ def _cleaning() -> list[Json]:
 def _normalising(rules: Any) -> list[Json]:
     """What SentencePiece does to a line before it splits it."""
     steps: list[Json] = []
+    if "nfkc" in rules.name:
+        # Given a letter and loose marks, the tokenizers library applies the shortest rule and drops the other marks.
+        steps += _composing()
     if rules.precompiled_charsmap:
         encoded = base64.b64encode(rules.precompiled_charsmap).decode()
         steps.append({"type": "Precompiled", "precompiled_charsmap": encoded})
@@ -128,6 +133,13 @@ def _normalising(rules: Any) -> list[Json]:
     if rules.add_dummy_prefix:
         steps.append({"type": "Prepend", "prepend": SPACE_MARK})
     return [*steps, _replace({"String": " "}, SPACE_MARK)]
+
+
+def _composing() -> list[Json]:
+    """NFC, but without its reordering of marks beyond the common accents, which SentencePiece leaves as typed."""
+    marks = _escaped("".join(filter(unicodedata.combining, map(chr, range(_AFTER_ACCENTS, sys.maxunicode + 1)))))
+    between_marks = {"Regex": f"(?<=[{marks}])(?=[{marks}])"}
+    return [_replace(between_marks, _NO_CHARACTER), {"type": "NFC"}, _replace({"String": _NO_CHARACTER}, "")]
 
 
 def _replace(pattern: Json, content: str) -> Json:
