@@ -70,7 +70,7 @@ def _trainable(sources: Sources, item: Direction, named: Sequence[str]) -> list[
             found.setdefault(codes.identity(code), direction)
     if not found:
         raise UserError(
-            f"The corpus has no training text for {item}. Check the code {given} against its files' names, "
-            "or list the directions."
+            f"The corpus has no training text for {item}. Check the code {given} against the names of its files "
+            "and columns, or list the directions."
         )
     return list(found.values())
