@@ -15,7 +15,6 @@ import tiny_checkpoints
 from support import assert_close, free_port, refusal, succeeds
 
 import hiertx
-from hiertx.api.importing import import_model
 from hiertx.interop.tensor_names import tensors
 
 pytestmark = pytest.mark.slow
@@ -31,7 +30,7 @@ def folder(shared_folder, tmp_path):
 
 @pytest.fixture(scope="module")
 def whole(shared_folder, tmp_path_factory):
-    return import_model(tiny_checkpoints.shared("bart", shared_folder), tmp_path_factory.mktemp("whole"))
+    return hiertx.import_model(tiny_checkpoints.shared("bart", shared_folder), tmp_path_factory.mktemp("whole"))
 
 
 def taken_tensors(folder):
@@ -84,7 +83,7 @@ def test_each_form_of_the_weights_gives_the_same_model(folder, tmp_path, whole, 
             save({name: each.half() for name, each in loaded.items()}, folder, "pytorch_model.bin")
         case "no_prefix":
             save({name.removeprefix("model."): each for name, each in loaded.items()}, folder)
-    assert_close(import_model(folder, tmp_path / "new").params, whole.params, 0.01 if "16" in form else 0)
+    assert_close(hiertx.import_model(folder, tmp_path / "new").params, whole.params, 0.01 if "16" in form else 0)
 
 
 def test_the_table_of_names_gives_the_checkpoint_back(folder, whole):
@@ -228,7 +227,7 @@ def test_only_the_needed_files_are_downloaded_and_the_cache_serves_offline(hub, 
     configs = [f"{each}config.json" for each in ("", "generation_", "tokenizer_")]
     assert sorted(hub) == sorted([*configs, "tokenizer.json", "README.md", "model.safetensors"])
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    origin = import_model(name, tmp_path / "second").origin
+    origin = hiertx.import_model(name, tmp_path / "second").origin
     assert origin == hiertx.load(tmp_path / "first").origin
     assert (origin.name, origin.revision, origin.licence) == (name, REVISION, "cc-by-nc-4.0")
 

@@ -9,11 +9,10 @@ import pytest
 import scipy.special
 import tiny_checkpoints
 from conftest import built_once
-from support import assert_identical, refusal, succeeds, write
-from tiny_checkpoints import KINDS, TEXT, reference
+from support import assert_identical, lines_of, refusal, succeeds, train, write
+from tiny_checkpoints import KINDS, TEXT, reference, sentencepiece_model
 
 import hiertx
-from hiertx.api.importing import import_model
 from hiertx.config import Request
 from hiertx.data.packing import pack
 from hiertx.data.row_lengths import RowLengths
@@ -35,7 +34,9 @@ def imported(shared_folder):
 
     def of(kind):
         checkpoint = tiny_checkpoints.shared(kind, shared_folder)
-        return checkpoint, built_once(shared_folder / f"imported_{kind}", lambda path: import_model(checkpoint, path))
+        return checkpoint, built_once(
+            shared_folder / f"imported_{kind}", lambda path: hiertx.import_model(checkpoint, path)
+        )
 
     return of
 
@@ -144,3 +145,21 @@ def test_a_model_without_tags_gets_one_for_each_further_target(imported):
     plain, tagged = (tokenizer.encode_pair("a", "b", "en", tgt).source for tgt in ("de", "nl"))
     assert plain == model.tokenizer.encode_pair("a", "b", "en", "de").source
     assert tagged == [model.tokenizer.size, *plain]
+
+
+def test_a_model_with_a_users_vocabulary_comes_back_from_its_export(tmp_path, corpus, caplog):
+    (tmp_path / "own.model").write_bytes(sentencepiece_model(lines_of(corpus / "dev.en"), "unigram", 100))
+    settings = {"data.tokenizer": str(tmp_path / "own.model"), "data.directions": "tr-en", "train.steps": 0}
+    with caplog.at_level(logging.WARNING, "hiertx"):
+        train(tmp_path / "run", corpus, settings | {"data.max_length": 96})
+    assert "tokens in tr are characters that the vocabulary lacks" in caplog.text
+    model = hiertx.load(tmp_path / "run")
+    hiertx.export(model, tmp_path / "out", src="tr", tgt="en", format="transformers")
+    back = hiertx.import_model(tmp_path / "out", tmp_path / "back")
+    pair = model.tokenizer.encode_pair(TEXT[4], TEXT[0], "tr", "en")
+    assert back.tokenizer.encode_pair(TEXT[4], TEXT[0], "tr", "en") == pair
+    ids = list(map(np.array, pair))
+    before, after = (
+        jax.jit(each.module.apply)({"params": each.params}, *ids, each.route("tr", "en")) for each in (model, back)
+    )
+    np.testing.assert_allclose(*(each.logits[:, : model.tokenizer.size] for each in (before, after)), atol=1e-5)
