@@ -47,11 +47,12 @@ class Theirs:
         start, forced = saved.decoder_start_token_id, saved.forced_bos_token_id
         if self._has_tags:
             start, forced = (labels[-1], None) if labels[0] == saved.eos_token_id else (start, labels[0])
+        limit = min(output_limit(len(sources[0])), model.config.max_position_embeddings)
         settings = transformers.GenerationConfig(
             decoder_start_token_id=start, forced_bos_token_id=forced, eos_token_id=saved.eos_token_id,
             forced_eos_token_id=saved.eos_token_id, pad_token_id=saved.pad_token_id,
             suppress_tokens=[saved.pad_token_id], num_beams=1,
-            min_new_tokens=1 + (forced is not None), max_new_tokens=output_limit(len(sources[0])),
+            min_new_tokens=1 + (forced is not None), max_new_tokens=limit,
         )  # fmt: skip
         with mock.patch.object(model, "generation_config", settings):
             outputs = model.generate(torch.tensor(sources))

@@ -23,11 +23,11 @@ SOURCES = np.array([[4, 9, 8, 7, EOS], [4, 20, EOS, 0, 0]])
 uncached = jax.jit(jax.vmap(reference_model.log_probabilities, (None, None, None, None, 0)), static_argnums=(1, 2))
 
 
-def search(parameters, words, beams, limits, alpha):
+def search(parameters, words, beams, limits, alpha, prompts=PROMPTS):
     is_text = np.isin(np.arange(64), words)
     empty, arrivals = (
         empty_search(MODEL, 2, 5, beams, max(limits)),
-        Arrivals(SOURCES, np.array(limits), np.arange(2), PROMPTS),
+        Arrivals(SOURCES, np.array(limits), np.arange(2), prompts),
     )
     found, _ = continue_search(MODEL, parameters, empty, arrivals, is_text, alpha, 2)
     assert found.rows.done.all()
@@ -52,6 +52,22 @@ def test_a_wide_beam_is_exhaustive_search(alpha):
         np.testing.assert_array_equal(found.tokens[row, : len(order)], padded[order])
         np.testing.assert_allclose(found.scores[row, : len(order)], np.array(scores)[order], atol=1e-4)
         assert np.isneginf(found.scores[row, len(order) :]).all()
+
+
+@pytest.mark.slow
+def test_a_forced_token_counts_for_neither_the_score_nor_the_length():
+    parameters = reference_model.random_like(param_shapes(MODEL), seed=3, scale=0.5)
+    words, tag = [10, 11, 12], 5
+    found = search(parameters, words, 40, [4, 3], 1.0, np.array([[2, tag], [2, FREE]], np.int32))
+    outputs = [[tag, *ids, EOS] for size in (1, 2) for ids in itertools.product(words, repeat=size)]
+    padded = np.array([ids + [0] * (4 - len(ids)) for ids in outputs])
+    logs = np.asarray(uncached(parameters, CONFIG, (0, 0, 0), SOURCES[0], padded))
+    totals = np.array([each[range(1, len(ids)), ids[1:]].sum() for each, ids in zip(logs, outputs, strict=True)])
+    scores = totals / np.array([(4 + len(ids)) / 6 for ids in outputs])
+    order = np.argsort(scores)[::-1]
+    np.testing.assert_array_equal(found.tokens[0, : len(order)], padded[order])
+    np.testing.assert_allclose(found.scores[0, : len(order)], scores[order], atol=1e-4)
+    np.testing.assert_array_equal(found.tokens[1], search(parameters, words, 40, [4, 3], 1.0).tokens[1])
 
 
 @pytest.mark.slow
