@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hiertx.api.analysis import analyze as analyze
+    from hiertx.api.backtranslation import backtranslate as backtranslate
     from hiertx.api.configs import get_config as get_config
     from hiertx.api.corpora import download as download
     from hiertx.api.corpora import inspect as inspect
@@ -45,6 +46,7 @@ _NAMES_BY_MODULE = {
     "api.training": ["train", "dry_run"],
     "api.importing": ["import_model"],
     "api.models": ["load", "average", "strip", "export"],
+    "api.backtranslation": ["backtranslate"],
     "training.rerouting": ["reroute"],
     "api.analysis": ["analyze"],
     "api.studies": ["study", "loop", "robustness"],

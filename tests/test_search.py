@@ -115,3 +115,21 @@ def test_mixed_lengths_fall_into_a_few_shapes():
     assert all(len(each.members) <= each.rows and each.rows % 8 == 0 for each in found)
     assert all(lengths[index] <= each.length for each in found for index in each.members)
     assert len({(each.rows, each.length) for each in found}) == 5
+
+
+@pytest.mark.slow
+def test_samples_follow_the_models_distribution():
+    parameters, count = reference_model.random_like(param_shapes(MODEL), seed=3, scale=0.3), 4000
+    is_output = np.isin(np.arange(64), [10, 11, EOS])
+    keys = np.random.default_rng(0).integers(0, 2**32, (count, 2), np.uint32)
+    arrivals = Arrivals(SOURCES[[0] * count], np.full(count, 3), np.arange(count), PROMPTS[[0] * count], keys)
+    found, _ = continue_search(
+        MODEL, parameters, empty_search(MODEL, count, 5, 1, 3, True), arrivals, is_output, 0, count
+    )
+    drawn = np.asarray(found.rows.finished.tokens[:, 0, :2])
+    starts = np.array([[10, EOS, 0, 0], [11, EOS, 0, 0]])
+    chances = np.exp(uncached(parameters, CONFIG, (0, 0, 0), SOURCES[0], starts))
+    for first, (at_first, at_second, *_) in zip((10, 11), chances, strict=True):
+        for second in (10, 11, EOS):
+            expected = at_first[first] / at_first[[10, 11]].sum() * at_second[second] / at_second[is_output].sum()
+            assert (drawn == [first, second]).all(1).mean() == pytest.approx(expected, abs=0.025)

@@ -105,6 +105,15 @@ def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     translate.add_argument("--pivot", metavar="LANGUAGE", help="translate into this language first, and then on")
     translate.add_argument("--n_best", type=_positive, help="print N lines of: line number, tab, score, tab, text")
 
+    backtranslate = command("backtranslate", "turn text in --src into a corpus that trains the opposite direction")
+    _add_search(backtranslate)
+    _add_direction(backtranslate)
+    backtranslate.add_argument("--input", required=True, metavar="FILE", help="a sentence on each line, in --src")
+    backtranslate.add_argument("--out", required=True, metavar="DIR", help="a new folder; name it again to resume")
+    for sampling in (translate, backtranslate):
+        sampling.add_argument("--sample", action="store_true", help="draw each token at random, instead of searching")
+        sampling.add_argument("--seed", type=int, default=0, help="with --sample (default: 0)")
+
     score = command("score", "for each line of source, tab, target on stdin: log-probability, tab, tokens")
     _add_model(score)
     _add_direction(score)

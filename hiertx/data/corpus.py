@@ -1,12 +1,13 @@
 """Finds a direction's files in a corpus folder, by their names."""
 
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from etils import epath
 
-from hiertx.data import names
+from hiertx.data import names, synthetic
 from hiertx.data.listing import PAIR_FOLDER, File, list_files
 from hiertx.data.names import FileName
 from hiertx.data.parallel import ParallelFiles
@@ -89,10 +90,20 @@ class CorpusFolder:
         self._spellings = codes.Index([*self._pairs, *itertools.chain(*self._pairs.values()), *endings])
 
     def training(self, direction: Direction) -> dict[str, ParallelFiles]:
+        return self._real(direction) | self._backtranslated(direction)
+
+    def _backtranslated(self, direction: Direction) -> dict[str, ParallelFiles]:
+        """Only for the direction in its files' names: the reverse would learn to write a model's output."""
+        if any(each.startswith(synthetic.STEM) and each.endswith(synthetic.UNFINISHED) for each in self.by_label):
+            raise UserError(f"{self.folder} is unfinished. Run the same hiertx backtranslate again to complete it.")
+        files = synthetic.STEM in self._pairs_for(direction) and self._pairwise(synthetic.STEM, direction, False)
+        return {f"{self.name}:{synthetic.STEM}": dataclasses.replace(files, is_synthetic=True)} if files else {}
+
+    def _real(self, direction: Direction) -> dict[str, ParallelFiles]:
         """The `train` or `all` files, named after the folder. Failing those, every corpus with a name of its own."""
         if files := self.find("train", direction) or self.find("all", direction):
             return {self.name: files}
-        stems = sorted({*self._pairs_for(direction), *self._pairs_for(direction[::-1])})
+        stems = sorted({*self._pairs_for(direction), *self._pairs_for(direction[::-1])} - {synthetic.STEM})
         named = {stem: self._pairwise(stem, direction, False) for stem in stems if not names.suggests_evaluation(stem)}
         return {stem: files for stem, files in named.items() if files}
 

@@ -41,7 +41,7 @@ class DirectionCorpus:
 
         # Of the text alone, so that the files' names and layout do not matter.
         digest = hashlib.sha256(json.dumps({split: vars(each) for split, each in self.given.items()}).encode())
-        self.rows = self.sound_rows = 0
+        self.rows = self.sound_rows = self.real_rows = 0
         for name, files in self.corpora.items():
             sound_before = self.sound_rows
             digest.update(f"weight {sources.weights.get(name, 1)}\n".encode())
@@ -51,8 +51,10 @@ class DirectionCorpus:
                 digest.update(f"{pair[0]}\t{pair[1]}\n".encode())
             if self.sound_rows == sound_before:
                 raise UserError(f"{files.paths[0]} has no line with text in both languages of {direction}.")
+            self.real_rows += 0 if files.is_synthetic else self.sound_rows - sound_before
         self.digest = digest.hexdigest()[:16]
 
-    def sound_pairs(self) -> Iterator[Pair]:
-        rows = itertools.chain.from_iterable(files.rows() for files in self.corpora.values())
+    def real_pairs(self) -> Iterator[Pair]:
+        """The sound pairs that may be held out, which back-translated ones may not."""
+        rows = itertools.chain.from_iterable(files.rows() for files in self.corpora.values() if not files.is_synthetic)
         return (pair for pair in rows if not flaw(pair))

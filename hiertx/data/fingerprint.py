@@ -23,7 +23,7 @@ def _stamp(path: File) -> list[int]:
     return [status.length, status.mtime]
 
 
-def _digest(path: File) -> str:
+def text_digest(path: File) -> str:
     """Of the clean text, so that recompressing a file or changing its line endings is no change."""
     digest = hashlib.sha256()
     if path.suffix.lower() == ".parquet":
@@ -39,7 +39,7 @@ def _digest(path: File) -> str:
 def fingerprints(sources: Sources, directions: Sequence[Direction]) -> dict[str, dict[str, Any]]:
     used = used_files(sources, directions)
     files = sorted((label, path) for label, path in sources.files().items() if path in used)
-    return {label: {"stamp": _stamp(path), "sha256": _digest(path)} for label, path in files}
+    return {label: {"stamp": _stamp(path), "sha256": text_digest(path)} for label, path in files}
 
 
 def check_unchanged(
@@ -53,12 +53,12 @@ def check_unchanged(
         log.info("%s Training goes on from the tokenised copy in the workdir.", error)
         return
     for label, path in present.items():
-        if _stamp(path) != saved[label]["stamp"] and _digest(path) != saved[label]["sha256"]:
+        if _stamp(path) != saved[label]["stamp"] and text_digest(path) != saved[label]["sha256"]:
             raise UserError(f"{path} has changed since this run began. Restore it, or {_ADVICE}")
     if not (missing := [label for label in saved if label not in present]):
         return
     try:
-        now = {_digest(path) for path in used_files(sources, directions)}
+        now = {text_digest(path) for path in used_files(sources, directions)}
     except UserError:
         if has_moved:
             raise

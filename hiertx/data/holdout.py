@@ -77,7 +77,7 @@ def choose_held_out(corpora: Sequence[DirectionCorpus], most_rows: int, ancestry
     claims = {key: _Claim(turn, split) for turn, (key, split) in enumerate(inherited.items())}
     chosen: dict[Direction, dict[str, list[Row]]] = {}
     with tempfile.TemporaryFile() as scratch:
-        rows = {corpus.direction: RowKeys(scratch, corpus.sound_pairs(), ancestry.trained) for corpus in corpora}
+        rows = {corpus.direction: RowKeys(scratch, corpus.real_pairs(), ancestry.trained) for corpus in corpora}
         for corpus in _in_turn(needy):
             chosen[corpus.direction] = _Chooser(rows[corpus.direction], corpus.missing, claims).choose(most_rows)
         common = {key for each in rows.values() for key in _common(each, claims) if key not in inherited}
@@ -100,7 +100,7 @@ def choose_held_out(corpora: Sequence[DirectionCorpus], most_rows: int, ancestry
 
 def _in_turn(corpora: Sequence[DirectionCorpus]) -> Iterator[DirectionCorpus]:
     """The largest first, and then those that share a language with earlier ones. The config's order has no say."""
-    waiting = sorted(corpora, key=lambda corpus: (-corpus.sound_rows, sorted(corpus.direction), corpus.direction))
+    waiting = sorted(corpora, key=lambda corpus: (-corpus.real_rows, sorted(corpus.direction), corpus.direction))
     languages: set[str] = set()
     while waiting:
         upcoming = next((at for at, corpus in enumerate(waiting) if languages.intersection(corpus.direction)), 0)
@@ -126,7 +126,7 @@ def _without(found: list[Row], common: set[int]) -> list[Row]:
 def _as_text(corpus: DirectionCorpus, chosen: dict[str, list[Row]]) -> dict[str, EvaluationSet]:
     """In the order of the files."""
     splits = {row.place: split for split, found in chosen.items() for row in found}
-    held = [(splits[place], pair) for place, pair in enumerate(corpus.sound_pairs()) if place in splits]
+    held = [(splits[place], pair) for place, pair in enumerate(corpus.real_pairs()) if place in splits]
     return {split: EvaluationSet.of(pair for own, pair in held if own == split) for split in chosen}
 
 

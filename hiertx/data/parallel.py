@@ -17,6 +17,7 @@ class ParallelFiles:
 
     paths: tuple[File, ...]
     columns: tuple[Columns, ...] = field(default=(), compare=False)
+    is_synthetic: bool = False
 
     @classmethod
     def of_table(cls, parts: Sequence[Columns]) -> "ParallelFiles":

@@ -17,7 +17,7 @@ Records = Shaped[np.ndarray, " rows"]
 
 
 class Row(NamedTuple):
-    """`place` counts the direction's sound pairs."""
+    """`place` counts the direction's real pairs."""
 
     place: int
     source: int
@@ -52,7 +52,7 @@ class RowKeys:
             scratch.write(records.tobytes())
             self.count += len(window)
             self.untrained += int((~records["trained"]).sum())
-        self.usual_repeats = self._usual_repeats()
+        self.usual_repeats = self._usual_repeats() if self.count else 1
 
     def chunks(self) -> Iterator[Records]:
         for first in range(0, self.count, _ROWS_AT_A_TIME):

@@ -3,12 +3,13 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 
+from hiertx.data import synthetic
 from hiertx.data.ancestry import Ancestry
 from hiertx.data.direction_corpus import DirectionCorpus, flaw
 from hiertx.data.holdout import HeldOut, choose_held_out
@@ -42,9 +43,12 @@ def _entry(entries: Mapping[Direction, Entry], direction: Direction) -> Entry | 
 
 
 class DirectionText:
-    def __init__(self, corpus: DirectionCorpus, held_out: HeldOut, span: Span | None = None) -> None:
+    def __init__(
+        self, corpus: DirectionCorpus, held_out: HeldOut, span: Span | None = None, given: Set[int] = frozenset()
+    ) -> None:
+        """`given` has the keys of the run's dev and test files, which back-translated text may not repeat."""
         self.corpus, self.direction, self.span = corpus, corpus.direction, span
-        self._held_out = held_out.splits
+        self._held_out, self._given = held_out.splits, given
         drawn = _entry(held_out.sets, self.direction) or {}
         self.drawn = {split: drawn[split] for split in corpus.missing if split in drawn and drawn[split].sources}
         self.evaluation = corpus.given | self.drawn
@@ -83,13 +87,19 @@ class DirectionText:
         """Those of one corpus, or of all. Counts the rows that it leaves out in `dropped`, by reason."""
         own = {pair for each in self.drawn.values() for pair in each.pairs()}
         for name in self.corpus.corpora if corpus is None else [corpus]:
+            is_synthetic = self.corpus.corpora[name].is_synthetic
             for pair in self._rows(name):
                 if reason := flaw(pair):
                     dropped[reason] += 1
+                elif is_synthetic and self._is_evaluated(synthetic.untagged(pair[0]), pair[1]):
+                    dropped["has a held-out sentence"] += 1
                 elif self._held_out and any(sentence_key(side) in self._held_out for side in pair):
                     dropped["held out" if pair in own else "has a held-out sentence"] += 1
                 else:
                     yield pair
+
+    def _is_evaluated(self, *sentences: str) -> bool:
+        return any(key in self._held_out or key in self._given for key in map(sentence_key, sentences))
 
 
 @dataclass(frozen=True)
@@ -113,7 +123,8 @@ def read_text(
         held_out = HeldOut(shared.splits | inherited, shared.sets)
     else:
         held_out = choose_held_out(corpora, sources.config.holdout_rows, ancestry)
-    texts = [DirectionText(corpus, held_out, _entry(selection.spans, corpus.direction)) for corpus in corpora]
+    given = {key for corpus in corpora for each in corpus.given.values() for key in each.keys().tolist()}
+    texts = [DirectionText(corpus, held_out, _entry(selection.spans, corpus.direction), given) for corpus in corpora]
     for text in texts:
         if len(text.corpus.corpora) > 1:
             log.info("%s trains on %s", text.direction, ", ".join(text.corpus.corpora))

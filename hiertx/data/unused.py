@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from hiertx.data import names
+from hiertx.data import names, synthetic
 from hiertx.data.listing import File
 from hiertx.data.sources import Sources
 from hiertx.languages import codes
@@ -66,6 +66,8 @@ def _reason(label: str, prefix: str, languages: _Languages) -> str:
         return f"its name suggests an evaluation set other than dev and test; {_UNLISTED}"
     if not is_known_stem:
         return f"its name gives neither a split nor a pair of languages; {_UNLISTED}"
+    if name.stem == synthetic.STEM:
+        return "back-translated text trains only the direction in its name"
     is_training = not names.suggests_evaluation(name.stem)
     if prefix.endswith("_dir:"):
         return f"data.{prefix[:-1]} gives only its own split"

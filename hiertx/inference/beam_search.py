@@ -1,4 +1,4 @@
-"""Beam search with a key-value cache. A beam of one is greedy search.
+"""Beam search with a key-value cache. A beam of one is greedy search, or, given random keys, sampling.
 
 Each row of the batch is at a position of its own, so a finished sentence can give its row to the next one.
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from hiertx.data.tokenizer import SpecialIds
 from hiertx.model.kernels.attention import KeyValues
@@ -40,6 +40,7 @@ class Rows(NamedTuple):
     done: Bool[Array, " rows"]
     ancestors: Bool[Array, "rows beams slots"]
     source_mask: Bool[Array, "rows length"]
+    keys: UInt32[Array, "rows 2"] | None
 
     @property
     def idle(self) -> Bool[Array, " rows"]:
@@ -63,6 +64,7 @@ class Arrivals(NamedTuple):
     limits: Int[Array, " count"]
     places: Int[Array, " count"]
     prompts: Int[Array, "count 2"]
+    keys: UInt32[Array, "count 2"] | None = None
 
 
 def length_penalty(length: Int[Array, "*shape"], alpha: Float[Array, ""]) -> Float[Array, "*shape"]:
@@ -70,15 +72,17 @@ def length_penalty(length: Int[Array, "*shape"], alpha: Float[Array, ""]) -> Flo
     return ((5 + length) / 6) ** alpha
 
 
-@functools.partial(jax.jit, static_argnums=range(5))
-def empty_search(module: Transformer, rows: int, length: int, beams: int, steps: int) -> Search:
+@functools.partial(jax.jit, static_argnums=range(6))
+def empty_search(module: Transformer, rows: int, length: int, beams: int, steps: int, samples: bool = False) -> Search:
     def zeros(keys: int) -> list[KeyValues]:
         heads = jnp.zeros((1, rows, module.config.heads, keys, module.config.width // module.config.heads))
         return [KeyValues(heads, heads)] * module.config.decoder_layers
 
     none = jnp.zeros(rows, jnp.int32)
     nobody = Arrivals(jnp.full((rows, length), module.special.pad), none, none, jnp.zeros((rows, 2), jnp.int32))
-    idle = _starting(nobody, beams, steps, module.special)
+    idle = _starting(
+        nobody._replace(keys=jnp.zeros((rows, 2), jnp.uint32) if samples else None), beams, steps, module.special
+    )
     return _placed(module, Search(idle, zeros(length), zeros(steps * beams)))
 
 
@@ -116,7 +120,7 @@ def _placed(module: Transformer, search: Search) -> Search:
 
 
 def _starting(arrivals: Arrivals, beams: int, steps: int, special: SpecialIds) -> Rows:
-    source, limits, _, prompts = arrivals
+    source, limits, _, prompts, keys = arrivals
     rows = len(source)
     nothing = Hypotheses(jnp.zeros((rows, beams, steps), jnp.int32), jnp.full((rows, beams), -jnp.inf, jnp.float32))
     return Rows(
@@ -129,6 +133,7 @@ def _starting(arrivals: Arrivals, beams: int, steps: int, special: SpecialIds) -
         done=limits == 0,
         ancestors=jnp.zeros((rows, beams, steps * beams), bool),
         source_mask=source != special.pad,
+        keys=keys,
     )
 
 
@@ -155,6 +160,8 @@ def _advance(
     may_end = (chosen_length > 1)[:, None, None]
     allowed = jnp.where((length >= rows.limit)[:, None, None], is_eos, jnp.where(is_eos, may_end, is_output))
     allowed = jnp.where(is_forced[:, None, None], ids == rows.forced[:, None, None], allowed)
+    if rows.keys is not None:
+        allowed = ids == jax.vmap(_drawn)(rows.keys, rows.position, jnp.where(allowed, logits, -jnp.inf))[..., None]
     of_forced = jnp.take_along_axis(logits, rows.forced[:, None, None], axis=-1, mode="clip")[..., 0]
     so_far = rows.alive.scores - jnp.where(is_forced[:, None], of_forced, jax.nn.logsumexp(logits, -1))
     # At most `beams` candidates end here, so twice as many always leave a full beam alive.
@@ -175,6 +182,10 @@ def _advance(
         done=rows.done | (busy & ((length >= rows.limit) | (going[:, 0] / penalty <= best[:, -1]))),
         ancestors=_rows_of(ancestors, jnp.take_along_axis(parents, chosen, axis=1)),
     ), caches
+
+
+def _drawn(key: UInt32[Array, " 2"], position: Int[Array, ""], logits: Float[Array, "beams vocabulary"]) -> Array:
+    return jax.random.categorical(jax.random.fold_in(jax.random.wrap_key_data(key), position), logits)
 
 
 def _rows_of(array: Array, chosen: Int[Array, "rows count"]) -> Array:

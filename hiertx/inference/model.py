@@ -20,7 +20,14 @@ from hiertx.inference.activations import sentence_activations
 from hiertx.inference.evaluation import Evaluation, EvaluationRequest, evaluate
 from hiertx.inference.likelihood import log_probabilities
 from hiertx.inference.pathway import Pathway
-from hiertx.inference.translation import SearchOptions, Translation, best_translations, ranked_translations
+from hiertx.inference.translation import (
+    Sampling,
+    SearchOptions,
+    Translation,
+    best_translations,
+    ranked_translations,
+    search_options,
+)
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import Routes
@@ -108,15 +115,21 @@ class Model:
         src: str,
         tgt: str,
         *,
-        beam: int = SearchOptions.beam,
+        beam: int | None = None,
         length_penalty: float = SearchOptions.length_penalty,
         batch_size: int = SearchOptions.batch_size,
         pivot: str | None = None,
+        sample: bool = False,
+        seed: int = 0,
     ) -> list[str]:
-        """One translation for each line. With a `pivot`, it is that of the best translation into the pivot."""
+        """One translation for each line. With a `pivot`, it is that of the best translation into the pivot.
+
+        The beam is 4 by default. `sample` draws each token from the model's distribution instead.
+        """
         found = self.n_best(
-            lines, src, tgt, 1, beam=beam, length_penalty=length_penalty, batch_size=batch_size, pivot=pivot
-        )
+            lines, src, tgt, 1, beam=beam, length_penalty=length_penalty, batch_size=batch_size, pivot=pivot,
+            sample=sample, seed=seed,
+        )  # fmt: skip
         return [ranked[0].text for ranked in found]
 
     def n_best(
@@ -130,16 +143,22 @@ class Model:
         length_penalty: float = SearchOptions.length_penalty,
         batch_size: int = SearchOptions.batch_size,
         pivot: str | None = None,
+        sample: bool = False,
+        seed: int = 0,
+        first_line: int = 0,
     ) -> list[list[Translation]]:
-        """The `n` best `(text, score)` pairs for each line. The beam is 4, or `n` if that is larger."""
-        options = SearchOptions(max(n, SearchOptions.beam) if beam is None else beam, length_penalty, batch_size)
-        if not 1 <= n <= options.beam:
-            raise UserError(f"n_best must be between 1 and the beam ({options.beam}), not {n}.")
+        """The `n` best `(text, score)` pairs for each line. The beam is 4, or `n` if that is larger.
+
+        A sample depends on `seed` and on the line's number, which counts from `first_line`.
+        """
+        options = search_options(beam, length_penalty, batch_size, sample, n)
+        sampling = Sampling(seed, first_line) if sample else None
         direction, sources = self.direction(pivot or src, tgt), self._cleaned(lines)
         if pivot:
             first = self.direction(src, pivot)
             sources = best_translations(self, {first: sources}, options)[first]
-        return [ranked[:n] for ranked in ranked_translations(self, {direction: sources}, options)[direction]]
+        found = ranked_translations(self, {direction: sources}, options, sampling)[direction]
+        return [ranked[:n] for ranked in found]
 
     def score(
         self,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jaxtyping import UInt32
 
 from hiertx.inference.batching import SMALL_BATCH, Bucketed, buckets
 from hiertx.inference.beam_search import FREE, Arrivals, continue_search, empty_search
@@ -13,6 +14,7 @@ from hiertx.model import sharding
 
 Ranked = list[tuple[list[int], float]]
 Prompt = tuple[int, ...]
+Keys = UInt32[np.ndarray, "sentences 2"]
 
 _FIRST_TRY_EXTRA_STEPS = 8
 _REFILLS_PER_BATCH = 8
@@ -30,8 +32,12 @@ class Scheduler:
     alpha: float
     batch_size: int
 
-    def search(self, sources: Sequence[list[int]], prompts: Sequence[Prompt] | None = None) -> list[Ranked]:
+    def search(
+        self, sources: Sequence[list[int]], prompts: Sequence[Prompt] | None = None, keys: Keys | None = None
+    ) -> list[Ranked]:
         """Each source's hypotheses and their scores, best first. By default the decoder is prompted with BOS.
+
+        With a random key for each source, and a beam of one, it samples.
 
         A beam attends to its whole cache, and few outputs come near their limit. So a sentence first tries a short
         cache, and starts again with a full one if it runs out. The result is the same.
@@ -45,7 +51,7 @@ class Scheduler:
             size = min(self.batch_size, SMALL_BATCH) if len(left) < len(sources) / 8 else self.batch_size
             for bucket in buckets(list(map(len, waiting)), size, sharding.row_shards(self.pathway.mesh)):
                 steps = bucket.length + _FIRST_TRY_EXTRA_STEPS if short else self._limit(bucket.length)
-                finished = self._finished(waiting, their_prompts, bucket, steps)
+                finished = self._finished(waiting, their_prompts, None if keys is None else keys[left], bucket, steps)
                 found |= {left[member]: ranked for member, ranked in finished}
         return [found[index] for index in range(len(sources))]
 
@@ -54,13 +60,13 @@ class Scheduler:
         return min(limit, config.max_positions) if config.positions == "learned" else limit
 
     def _finished(
-        self, sources: Sequence[list[int]], prompts: Sequence[Prompt], bucket: Bucketed, steps: int
+        self, sources: Sequence[list[int]], prompts: Sequence[Prompt], keys: Keys | None, bucket: Bucketed, steps: int
     ) -> Iterator[tuple[int, Ranked]]:
         module, params, tokenizer = self.pathway.module, self.pathway.params, self.pathway.tokenizer
         (waiting, rows, length), shards = bucket, sharding.row_shards(self.pathway.mesh)
         is_output = tokenizer.is_output(np.arange(module.vocab_size))
         at_once = -(-rows // (_REFILLS_PER_BATCH * shards)) * shards
-        search = empty_search(module, rows, length, self.beams, steps)
+        search = empty_search(module, rows, length, self.beams, steps, keys is not None)
         occupants = np.full(rows, _VACANT)
         # The longest go first, so that the batch empties quickly at the end.
         waiting = waiting[::-1]
@@ -75,7 +81,8 @@ class Scheduler:
             starts = np.full((at_once, 2), FREE, np.int32)
             for prompt, member in zip(starts, members, strict=False):
                 prompt[: len(prompts[member])] = prompts[member]
-            arrivals = Arrivals(*self.pathway.to_devices([source, limits, places, starts]))
+            own_keys = [] if keys is None else [np.pad(keys[members], ((0, len(spare)), (0, 0)))]
+            arrivals = Arrivals(*self.pathway.to_devices([source, limits, places, starts, *own_keys]))
             wanted_idle = np.int32(at_once if start + at_once < len(waiting) else rows)
             search, idle = continue_search(
                 module, params, search, arrivals, is_output, np.float32(self.alpha), wanted_idle

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from hiertx.errors import UserError
 from hiertx.inference import long_lines
-from hiertx.inference.scheduling import Prompt, Scheduler
+from hiertx.inference.scheduling import Keys, Prompt, Scheduler
 from hiertx.languages.codes import Direction
 
 if TYPE_CHECKING:
@@ -34,6 +36,34 @@ class SearchOptions:
             raise UserError(f"length_penalty must be between 0 and 10, not {self.length_penalty}.")
 
 
+def search_options(beam: int | None, length_penalty: float, batch_size: int, sample: bool, n: int = 1) -> SearchOptions:
+    """For `n` translations of each line. By default the beam is 4, or `n` if that is larger."""
+    if sample and (n > 1 or beam not in (None, 1)):
+        raise UserError("Sampling gives one translation of each line, and has no beam. For several, repeat the line.")
+    usual = 1 if sample else max(n, SearchOptions.beam)
+    options = SearchOptions(usual if beam is None else beam, length_penalty, batch_size)
+    if not 1 <= n <= options.beam:
+        raise UserError(f"n_best must be between 1 and the beam ({options.beam}), not {n}.")
+    return options
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A line's sample depends on the seed and on its number, and not on the lines beside it."""
+
+    seed: int
+    first_line: int = 0
+
+    def __post_init__(self) -> None:
+        if self.seed < 0:
+            raise UserError(f"seed must be 0 or more, not {self.seed}.")
+
+    def keys(self, lines: Sequence[Sequence[long_lines.Part]]) -> Keys:
+        places = [(number, part) for number, line in enumerate(lines, self.first_line) for part in range(len(line))]
+        keys = [np.random.SeedSequence(self.seed, spawn_key=place).generate_state(2) for place in places]
+        return np.array(keys, np.uint32).reshape(-1, 2)
+
+
 class Translation(NamedTuple):
     """`score` is the log-probability, divided by the length penalty."""
 
@@ -47,7 +77,7 @@ def best_translations(model: "Model", inputs: Inputs, options: SearchOptions) ->
 
 
 def ranked_translations(
-    model: "Model", inputs: Inputs, options: SearchOptions
+    model: "Model", inputs: Inputs, options: SearchOptions, sampling: Sampling | None = None
 ) -> dict[Direction, list[list[Translation]]]:
     """`options.beam` translations of each clean line, best first. A line with no text stays empty."""
     parts = {direction: _parts(model, direction, lines) for direction, lines in inputs.items()}
@@ -67,7 +97,8 @@ def ranked_translations(
             pieces = [part.pieces for line in parts[each] for part in line]
             sources += model.tokenizer.as_sources(pieces, each)
             prompts += [model.tokenizer.framing(each).prompt] * len(pieces)
-        found = iter(_search(model, directions[0], sources, prompts, options))
+        keys = np.concatenate([sampling.keys(parts[each]) for each in directions]) if sampling else None
+        found = iter(_search(model, directions[0], sources, prompts, keys, options))
         for each in directions:
             results[each] = [_joined(line, [next(found) for _ in line], options.beam) for line in parts[each]]
     return {direction: results[direction] for direction in inputs}
@@ -82,7 +113,12 @@ def _parts(model: "Model", direction: Direction, lines: Sequence[str]) -> list[l
 
 
 def _search(
-    model: "Model", direction: Direction, sources: list[list[int]], prompts: list[Prompt], options: SearchOptions
+    model: "Model",
+    direction: Direction,
+    sources: list[list[int]],
+    prompts: list[Prompt],
+    keys: Keys | None,
+    options: SearchOptions,
 ) -> list[list[Translation]]:
     scheduler = Scheduler(model.pathway(direction), options.beam, options.length_penalty, options.batch_size)
     eos = model.tokenizer.special.eos
@@ -90,7 +126,8 @@ def _search(
     def translation(ids: list[int], score: float) -> Translation:
         return Translation(model.tokenizer.decode(ids[: ids.index(eos)] if eos in ids else []), score)
 
-    return [[translation(*hypothesis) for hypothesis in ranked] for ranked in scheduler.search(sources, prompts)]
+    found = scheduler.search(sources, prompts, keys)
+    return [[translation(*hypothesis) for hypothesis in ranked] for ranked in found]
 
 
 def _joined(parts: list[long_lines.Part], found: list[list[Translation]], beam: int) -> list[Translation]:
