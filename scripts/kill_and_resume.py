@@ -80,6 +80,23 @@ def touched_since(start: float, folder: Path, pattern: str) -> Callable[[], bool
     return check
 
 
+def kill_repeatedly(train: list[str], workdir: Path, kills: int, longest_delay: float = 1.0) -> None:
+    """`train` has the arguments of a run in `workdir` that saves every 5 steps."""
+    rng = random.Random(0)
+    for kill in range(kills):
+        touched = functools.partial(touched_since, time.time(), workdir)
+        saved = touched("checkpoints/*[05]")
+        if kill < max(1, kills // 6):
+            moment, events, delay = "preparing", [touched("manifest.json")], rng.uniform(0, 0.1) + 0.2 * kill
+        elif kill % 2:
+            moment, events, delay = "saving", [saved, touched("checkpoints/*tmp*")], rng.uniform(0, longest_delay / 5)
+        else:
+            moment, events, delay = "running", [saved], rng.uniform(0, longest_delay)
+        kill_when(train, events, delay)
+        left = sorted(path.name for path in [*workdir.glob("checkpoints/*")] or workdir.iterdir())
+        print(f"kill {kill + 1}, while {moment}, left: {' '.join(left)}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path)
@@ -91,20 +108,8 @@ def main() -> None:
     train = ["train", "--config=default"]
     train += [f"--config.{key}={value}" for key, value in (SETTINGS | {"data.dir": corpus}).items()]
 
-    rng, checkpoints = random.Random(0), Checkpoints(Workdir(broken))
-    for kill in range(arguments.kills):
-        touched = functools.partial(touched_since, time.time(), broken)
-        saved = touched("checkpoints/*[05]")
-        if kill < max(1, arguments.kills // 6):
-            moment, events, delay = "preparing", [touched("manifest.json")], rng.uniform(0, 0.1) + 0.2 * kill
-        elif kill % 2:
-            moment, events, delay = "saving", [saved, touched("checkpoints/*tmp*")], rng.uniform(0, 0.2)
-        else:
-            moment, events, delay = "running", [saved], rng.uniform(0, 1.0)
-        kill_when([*train, f"--workdir={broken}", "--config.train.steps=100000"], events, delay)
-        left = sorted(path.name for path in [*broken.glob("checkpoints/*")] or broken.iterdir())
-        print(f"kill {kill + 1}, while {moment}, left: {' '.join(left)}", flush=True)
-    reached = max(checkpoints.steps(), default=0)
+    kill_repeatedly([*train, f"--workdir={broken}", "--config.train.steps=100000"], broken, arguments.kills)
+    reached = max(Checkpoints(Workdir(broken)).steps(), default=0)
     # Only now does this process take the devices.
     for workdir in (broken, unbroken):
         if status := hiertx([*train, f"--workdir={workdir}", f"--config.train.steps={reached + 12}"]):

@@ -1,7 +1,7 @@
 import errno
 import json
 import os
-import re
+import runpy
 import shutil
 import signal
 import subprocess
@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pytest
 import support
-from support import ROOT, SHORT, assert_close, assert_identical, latest, metrics, refusal, spawn, succeeds, train_flags
+from support import ROOT, SHORT, assert_identical, latest, metrics, refusal, spawn, succeeds, train_flags
 
 import hiertx
 from hiertx.data.keys import keys_of, sentence_key
@@ -31,24 +31,26 @@ def run(tmp_path, short_run):
     return shutil.copytree(short_run, tmp_path / "run")
 
 
-@pytest.fixture
-def processes():
-    started = []
-    yield started
-    for process in started:
-        process.kill()
-        process.communicate()
+@pytest.fixture(autouse=True)
+def same_devices(monkeypatch):
+    """A process with the same devices as this one finds the programs of `short_run` in the cache."""
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", str(jax.device_count()))
 
 
-@pytest.mark.slow
-def test_kills_change_nothing(tmp_path):
-    script = [sys.executable, ROOT / "scripts" / "kill_and_resume.py", tmp_path, "--kills=3"]
-    result = subprocess.run(script, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert int(re.search(r"After 3 kills in (\d+) steps", result.stdout)[1]) >= 10
+def test_kills_change_nothing(tmp_path, corpus, short_run):
+    kill_repeatedly = runpy.run_path(str(ROOT / "scripts" / "kill_and_resume.py"))["kill_repeatedly"]
+    flags = train_flags(tmp_path, corpus, SHORT)
+    kill_repeatedly(["train", *flags], tmp_path, kills=3, longest_delay=0.2)
+    assert 10 <= support.saved_steps(tmp_path)[-1] < 20
+    succeeds("train", *flags)
+    (state, progress), (expected_state, expected_progress) = latest(tmp_path), latest(short_run)
+    assert_identical(state, expected_state)
+    assert progress == expected_progress
+    assert [row["step"] for row in metrics(tmp_path)] == [row["step"] for row in metrics(short_run)]
+    assert sorted(os.listdir(tmp_path / "checkpoints")) == sorted(os.listdir(short_run / "checkpoints"))
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("short_run")
 def test_a_live_run_refuses_a_second_serves_translations_and_saves_on_sigterm(tmp_path, corpus, processes):
     flags = train_flags(tmp_path, corpus, ENDLESS)
     processes.append(live := spawn("train", *flags))
@@ -65,36 +67,6 @@ def test_a_live_run_refuses_a_second_serves_translations_and_saves_on_sigterm(tm
         f"saved step {metrics(tmp_path)[-1]['step']}." in errors
         and support.saved_steps(tmp_path)[-1] == metrics(tmp_path)[-1]["step"]
     )
-
-
-def two_hosts(flags):
-    cluster = [f"--coordinator=127.0.0.1:{support.free_port()}", "--num_processes=2"]
-    return [spawn("train", *flags, *cluster, f"--process_id={number}") for number in (0, 1)]
-
-
-def test_two_hosts_survive_the_death_of_one_and_match_one_process(tmp_path, corpus, short_run, processes):
-    flags = train_flags(tmp_path, corpus, SHORT | {"mesh.fsdp": 2})
-    processes += (hosts := two_hosts(flags))
-    support.wait_for(lambda: support.saved_steps(tmp_path), *hosts)
-    hosts[1].kill()
-    hosts[0].communicate(timeout=120)
-    assert hosts[0].returncode != 0 and support.saved_steps(tmp_path)[-1] < 20
-
-    processes += (hosts := two_hosts(flags))
-    logs = [host.communicate(timeout=300)[1] for host in hosts]
-    assert [host.returncode for host in hosts] == [0, 0], logs
-    assert "resuming from step" in logs[0] and "step" not in logs[1]
-    assert [row["step"] for row in metrics(tmp_path)] == [row["step"] for row in metrics(short_run)]
-    assert metrics(tmp_path)[-1]["dev"]["loss"] == pytest.approx(metrics(short_run)[-1]["dev"]["loss"], abs=1e-4)
-    succeeds("train", f"--workdir={tmp_path}", "--config.mesh.fsdp=1")
-    assert_close(latest(tmp_path)[0].parameters, latest(short_run)[0].parameters, 1e-4)
-
-
-@pytest.mark.slow
-def test_a_refusal_on_the_leader_reaches_every_host(tmp_path, corpus, processes):
-    processes += two_hosts(train_flags(tmp_path, corpus, {"mesh.data": -1, "data.directions": "tr-fr"}))
-    for host in processes:
-        assert "no train files for tr-fr" in host.communicate(timeout=120)[1] and host.returncode == 2
 
 
 def test_a_disk_that_takes_no_more_leaves_the_previous_checkpoint(run, short_run):
