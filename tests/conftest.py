@@ -72,9 +72,10 @@ def tree_run(shared_folder, corpus):
         "model.width": 32,
         "model.encoder_layers": 2,
         "model.decoder_layers": 2,
-        "train.steps": 400,
+        # Without dropout it learns the toy text in far fewer steps.
+        "model.dropout": 0.0,
+        "train.steps": 200,
         "train.learning_rate": 0.01,
-        "train.validate_every": 400,
     }
 
     def build(path):

@@ -21,10 +21,9 @@ SHAPE = {"model.width": 32, "model.encoder_layers": 2, "model.decoder_layers": 2
 @pytest.fixture(scope="module")
 def added(shared_folder, corpus, tree_run):
     """Cyrillic is new on each side: Russian as a source, and Kazakh as a target."""
-    settings = SHAPE | {"train.init_from": str(tree_run), "data.directions": "ru-en,tr-kk", "train.steps": 250}
-    return built_once(
-        shared_folder / "added", lambda path: train(path, corpus, settings | {"train.learning_rate": 0.02})
-    )
+    settings = SHAPE | {"train.init_from": str(tree_run), "data.directions": "ru-en,tr-kk", "train.steps": 75}
+    settings |= {"model.dropout": 0.0, "train.learning_rate": 0.02}
+    return built_once(shared_folder / "added", lambda path: train(path, corpus, settings))
 
 
 def test_a_new_language_shares_its_relatives_blocks_wherever_the_tree_joins_them():

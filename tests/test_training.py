@@ -16,7 +16,7 @@ from hiertx.training import schedule, trainer
 def test_the_general_model_compiles_its_step_once_and_learns(tree_run):
     assert sum("train_step" in line for line in lines_of(tree_run / "compilations.txt")) == 1
     rows = metrics(tree_run)
-    assert [row["step"] for row in rows] == list(range(25, 401, 25))
+    assert [row["step"] for row in rows] == list(range(25, 201, 25))
     assert rows[-1]["loss"] < rows[0]["loss"] / 2 and all(row["tokens_per_second"] > 0 for row in rows)
     assert all(0 < row["data_wait"] < 1 and 25 * 300 < row["tokens"] <= 25 * 768 for row in rows)
     assert list(rows[-1]["dev"]["directions"]) == ["az-en", "tr-en", "az-de", "tr-de", "pl-de"]

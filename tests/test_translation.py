@@ -72,9 +72,10 @@ def test_n_best_keeps_the_top_hypothesis(tree_run, model, text):
 
 
 def test_other_directions_and_lengths_need_no_new_compilation(model, corpus):
-    model.translate(lines_of(corpus / "dev.pl")[:60], "pl", "de")
+    """Greedily, since a beam has a second program for outputs that run long, and which ones do is up to the model."""
+    model.translate(lines_of(corpus / "dev.pl")[:60], "pl", "de", beam=1)
     with counting_compilations() as compiled:
-        model.translate(lines_of(corpus / "dev.az")[60:], "az", "en")
+        model.translate(lines_of(corpus / "dev.az")[60:], "az", "en", beam=1)
     assert not compiled
 
 
