@@ -34,6 +34,8 @@ from etils import epath  # noqa: E402
 from hiertx.data.toy_corpus import write_corpus  # noqa: E402
 
 _SLOW_FIXTURES = {"tree_run", "shared_run", "short_run", "study", "results", "on_one_device"}
+# Between them, these render every kind of figure.
+_DRAWING_MODULES = {"test_analysis", "test_many_languages", "test_shipped_studies", "test_study_answers"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -107,3 +109,12 @@ def processes():
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def undrawn_figures(request):
+    """Figures are still built, but rendering them takes seconds for each report, so other modules write empty files."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.module.__name__ not in _DRAWING_MODULES:
+            patch.setattr("hiertx.reports.plotting.ReportFigure.savefig", lambda *_, **__: None)
+        yield
