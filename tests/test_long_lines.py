@@ -89,7 +89,7 @@ def test_parts_are_joined_as_their_script_is_written(texts, as_sentences, as_wor
 
 
 def test_a_model_of_single_sentences_translates_a_whole_paragraph(vocabulary, monkeypatch):
-    def first_sentence_only(model, direction, sources, prompts, options):
+    def first_sentence_only(model, direction, sources, prompts, keys, options):
         texts = [vocabulary.decode(source) for source in sources]
         return [[Translation(PAIRS[each], -1.0) for each in PAIRS if text.startswith(each)] for text in texts]
 

@@ -114,7 +114,7 @@ def test_a_step_that_outgrows_the_shape_loses_no_sentence(monkeypatch):
     rows = [sampler.rows_at(step) for step in range(1, 81)]
     assert 1 < len(set(rows)) < 4
     for step, count in enumerate(rows, start=1):
-        assert sum(len(group.pairs()) for group in sampler.draw(step, range(count))[1]) == 5
+        assert sum(len(group.pairs()) for group in sampler.draw(step, range(count), range(sampler.groups))[1]) == 5
 
 
 def test_a_rare_long_step_does_not_pad_all_the_others():

@@ -55,7 +55,7 @@ def test_a_run_interrupted_at_step_7_ends_bit_identical(tmp_path, corpus, short_
 @pytest.mark.slow
 def test_a_stall_is_saved_and_the_best_checkpoint_is_the_one_loaded(tmp_path, corpus, monkeypatch):
     scores = iter([1, 5, 4, 3, 2, 1])
-    monkeypatch.setattr(trainer, "validate", lambda *_: {"bleu": next(scores), "loss": 1.0, "directions": {}})
+    monkeypatch.setattr(trainer.Validation, "scores", lambda *_: {"bleu": next(scores), "loss": 1.0, "directions": {}})
     progress = train(
         tmp_path,
         corpus,
