@@ -82,7 +82,8 @@ class Dense(nn.Module):
             y += times(times(x, down), up)
         if self.use_bias:
             bias = stacked(self, spec, "bias", nn.initializers.zeros, (self.features,))
-            y += bias[:, None, None].astype(dtype)
+            # Added in float32, so that its gradient is summed in float32. A CPU sums bfloat16 ten times more slowly.
+            y = (y + bias[:, None, None]).astype(dtype)
         return y
 
 
