@@ -1,6 +1,7 @@
 """Rank-8 tuning in hiertx beside Transformers with PEFT: the same shape, matrices and sentences, on one device.
 
 python -m benchmarks.finetuning            # NLLB-600M's shape with random weights, sized for an 80 GB GPU
+python -m benchmarks.finetuning --small    # half the width, 3+3 layers and 32,000 pieces, for a CPU
 python -m benchmarks.finetuning --tiny     # only tries this script; its timings mean nothing
 
 Every system gets ready at once, in a process of its own. They then take turns at a window of steps.
@@ -21,6 +22,7 @@ from typing import Any
 import numpy as np
 
 _NLLB_600M = {"width": 1024, "ffn_width": 4096, "heads": 16, "layers": 12, "vocab_size": 256_206}
+_SMALL = {"width": 512, "ffn_width": 2048, "heads": 8, "layers": 3, "vocab_size": 32_000}
 _TINY = {"width": 32, "ffn_width": 64, "heads": 2, "layers": 1, "vocab_size": 640}
 _TARGETS = ("es", "pt", "sv", "da", "id", "ms", "tr", "az")
 _ROW_LENGTH = 128
@@ -39,12 +41,11 @@ def sentence_lengths(count: int, seed: int) -> list[list[int]]:
 
 def job_of(given: argparse.Namespace) -> dict[str, Any]:
     """Ids make no difference to speed, so a sentence pair is its two lengths."""
-    tokens = given.batch_tokens or (1024 if given.tiny else 8192)
+    tokens = given.batch_tokens or (8192 if given.shape is _NLLB_600M else 1024)
     count = _BATCHES_PER_DIRECTION * tokens // _MEDIAN_TOKENS
     sentences = {code: sentence_lengths(count, seed) for seed, code in enumerate(_TARGETS)}
-    shape = _TINY if given.tiny else _NLLB_600M
     recipe = {"rank": 8, "dropout": 0.1, "label_smoothing": 0.1, "batch_tokens": tokens, "row_length": _ROW_LENGTH}
-    return shape | recipe | {"window_steps": given.window_steps, "sentences": sentences}
+    return given.shape | recipe | {"window_steps": given.window_steps, "sentences": sentences}
 
 
 class Worker:
@@ -112,8 +113,9 @@ def report(windows: dict[str, list[dict[str, Any]]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tiny", action="store_true")
-    parser.add_argument("--batch_tokens", type=int, help="on the target side of a step; 8,192 unless --tiny")
+    parser.add_argument("--small", dest="shape", action="store_const", const=_SMALL, default=_NLLB_600M)
+    parser.add_argument("--tiny", dest="shape", action="store_const", const=_TINY)
+    parser.add_argument("--batch_tokens", type=int, help="on the target side of a step: 8,192, or 1,024 if smaller")
     parser.add_argument("--window_steps", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no_compile", action="store_true", help="leave out PEFT under torch.compile")

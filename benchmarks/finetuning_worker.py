@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+import hiertx
 from hiertx import backend
 from hiertx.config import Config
 from hiertx.data.batcher import Batcher
@@ -101,4 +102,5 @@ def main(job: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
+    hiertx.set_up_process()
     main(json.loads(Path(sys.argv[1]).read_bytes()))

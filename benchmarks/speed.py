@@ -17,8 +17,8 @@ from benchmarks import decoding, preparation, training
 from benchmarks.bench import PEERS, Bench
 
 _MEASURES = [
-    training.float32, training.bfloat16, training.batches, training.languages, training.massive, training.utilisation,
-    decoding.beam_search, decoding.first_line, preparation.preparation,
+    training.float32, training.bfloat16, training.batches, training.languages, training.low_rank, training.massive,
+    training.utilisation, decoding.beam_search, decoding.first_line, preparation.preparation,
 ]  # fmt: skip
 
 

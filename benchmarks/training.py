@@ -69,6 +69,14 @@ def languages(bench: Bench) -> dict[str, Any]:
     return results
 
 
+def low_rank(bench: Bench) -> dict[str, Any]:
+    """At d=512, since the share of the work that rank 8 adds falls with the width."""
+    shape = {"model.width": 512, "model.ffn_width": 2048, "model.encoder_layers": 2, "model.decoder_layers": 2}
+    systems = {"full": {"model.sharing": "full"}, "rank 8": {"model.sharing": "tree", "model.branch_rank": 8}}
+    contenders = {name: bench.worker("step", json.dumps(shape | own), 100, 3) for name, own in systems.items()}
+    return in_turn(contenders, bench.rounds)
+
+
 def massive(bench: Bench) -> dict[str, Any]:
     codes = sorted({path.name.split(".")[1].replace("-", "_") for path in bench.massive.glob("train.*")} - {"en"})
     settings = {"data.dir": bench.massive, "data.directions": ",".join(f"{code}-en" for code in codes)}
