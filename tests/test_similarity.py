@@ -12,7 +12,7 @@ from hiertx import backend
 from hiertx.analysis.analyze import Options, analyze_activations
 from hiertx.analysis.given_activations import ActivationArrays, ActivationFolder
 from hiertx.analysis.layer_scores import Measure, layer_scores, pairs_of
-from hiertx.similarity import chunks
+from hiertx.similarity import chunks, matrices
 from hiertx.similarity.solvers import Solver, nuclear_norm, solver_for
 
 N, D = 400, 24
@@ -158,6 +158,16 @@ def test_an_accelerator_gets_the_same_matrix_without_any_svd(monkeypatch):
     compiled = jax.jit(lambda views: hiertx.svcca_matrix(views)).lower(views)
     assert "gesdd" not in compiled.as_text()
     np.testing.assert_allclose(compiled.compile()(views), [[definition(x, y) for y in views] for x in views], atol=1e-4)
+
+
+def test_an_accelerator_compiles_one_program_for_layers_of_different_ranks(monkeypatch):
+    monkeypatch.setattr(backend, "is_cpu", lambda: False)
+    views, before = related(3), matrices._scores._cache_size()
+    found = {variance: layer_scores(views, Measure(variance)) for variance in (0.5, 0.99)}
+    assert found[0.99].ranks.max() > found[0.5].ranks.max() + 8
+    assert matrices._scores._cache_size() == before + 1
+    for variance, scores in found.items():
+        assert scores.svcca[0, 1] == pytest.approx(definition(*views[:2], variance), abs=1e-4)
 
 
 @pytest.mark.parametrize("value", [0, 1e-6, 1e-5, 3e-5, 1e-4, 1e-2, 0.5, 1, 1.0001])

@@ -53,10 +53,11 @@ class LayerScores:
 def layer_scores(stack: Stack, measure: Measure, cross_checks: bool = False) -> LayerScores:
     activations = jnp.asarray(as_float32(stack))
     spaces = matrices.subspaces(activations, measure.variance, measure.rank, measure.mesh)
-    order = np.random.default_rng(0).permutation(stack.shape[1])
+    # With an order for both, one compiled program gives the scores and their baseline.
+    in_order, shuffled = np.arange(stack.shape[1]), np.random.default_rng(0).permutation(stack.shape[1])
     return LayerScores(
-        svcca=to_host(matrices.svcca_scores(spaces, measure.mesh)).astype(float),
-        chance=to_host(matrices.svcca_scores(spaces, measure.mesh, order)).astype(float),
+        svcca=to_host(matrices.svcca_scores(spaces, measure.mesh, in_order)).astype(float),
+        chance=to_host(matrices.svcca_scores(spaces, measure.mesh, shuffled)).astype(float),
         ranks=to_host(spaces.rank),
         samples=stack.shape[1],
         cka=to_host(matrices.cka_scores(activations, measure.mesh)).astype(float) if cross_checks else None,

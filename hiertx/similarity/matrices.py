@@ -1,12 +1,14 @@
 """Each measure for all pairs of languages. A language is whitened once, and pairs share that work."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
+from hiertx import backend
 from hiertx.errors import UserError
 from hiertx.similarity.chunks import over_items, over_pairs
 from hiertx.similarity.measures import cka_factor, mean_correlation, projection_weighted
@@ -18,7 +20,8 @@ Matrix = Float[Array, "languages languages"]
 
 # At this many samples per kept direction, unrelated data already scores about 0.4.
 SAMPLES_PER_DIRECTION = 5
-_RANK_MULTIPLE = 8
+# Each rounded rank is compiled anew. On an accelerator that takes far longer than the zero rows do.
+_RANK_MULTIPLE, _ACCELERATOR_RANK_MULTIPLE = 8, 128
 _WHITENED_AT_ONCE = 2**21  # numbers
 
 
@@ -57,7 +60,8 @@ def subspaces(activations: Activations, variance: float, rank: int | None, mesh:
     found = _subspaces(activations, variance, rank, mesh, solver)
     if isinstance(found.rank, jax.core.Tracer):
         return found
-    rows = max(1, -(-int(found.rank.max()) // _RANK_MULTIPLE)) * _RANK_MULTIPLE
+    multiple = _RANK_MULTIPLE if backend.is_cpu() else _ACCELERATOR_RANK_MULTIPLE
+    rows = multiple * max(1, math.ceil(int(found.rank.max()) / multiple))
     return Subspace(found.basis[:, :rows], found.loadings[:, :rows], found.rank)
 
 
