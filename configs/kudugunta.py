@@ -1,4 +1,4 @@
-"""Transformer-Big on 101 languages to and from English, as in Kudugunta et al. (2019). Compiled, not run.
+"""Transformer-Big on 101 languages to and from English, as in Kudugunta et al. (2019). It has not been trained.
 
     hiertx train --config=kudugunta:full --dry_run --target=h100 --devices=64
     hiertx train --config=kudugunta:tree --dry_run --target=h100 --devices=64 --config.model.branch_rank=8

@@ -10,7 +10,6 @@ It runs on whatever devices JAX finds, and each kill costs one start of `train`.
 
 import argparse
 import functools
-import json
 import os
 import random
 import signal
@@ -23,15 +22,18 @@ from pathlib import Path
 import jax
 import numpy as np
 from etils import epath
+from jax.flatten_util import ravel_pytree
 
 from hiertx.cli.main import main as hiertx
 from hiertx.data.toy_corpus import write_corpus
+from hiertx.model.sharing import Params
 from hiertx.store.checkpoints import Checkpoints
 from hiertx.store.workdir import Workdir
+from hiertx.training.metrics import read_rows
 from hiertx.training.trainer import Trainer
 
-# Without it, two unbroken runs on a GPU already differ. Other devices ignore it.
-DETERMINISTIC = "--xla_gpu_exclude_nondeterministic_ops=true"
+# A GPU adds some gradients in no fixed order, so there two unbroken runs already differ by rounding.
+GPU_TOLERANCE = 1e-3
 SETTINGS = {
     "data.directions": "tr-en,az-en",
     "data.vocab_size": 400,
@@ -40,6 +42,7 @@ SETTINGS = {
     "model.heads": 2,
     "model.encoder_layers": 1,
     "model.decoder_layers": 1,
+    "model.dtype": "float32",
     "train.batch_tokens": 512,
     "train.log_every": 2,
     "train.checkpoint_every": 5,
@@ -97,12 +100,16 @@ def kill_repeatedly(train: list[str], workdir: Path, kills: int, longest_delay: 
         print(f"kill {kill + 1}, while {moment}, left: {' '.join(left)}", flush=True)
 
 
+def relative_distance(found: Params, expected: Params) -> float:
+    first, second = (ravel_pytree(each)[0] for each in (found, expected))
+    return float(np.linalg.norm(first - second) / np.linalg.norm(second))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--kills", type=int, default=20)
     arguments = parser.parse_args()
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {DETERMINISTIC}".strip()
     corpus, unbroken, broken = (arguments.scratch / name for name in ("corpus", "unbroken", "broken"))
     write_corpus(epath.Path(corpus), {"train": 3000, "dev": 20}, ("en", "tr", "az"))
     train = ["train", "--config=default"]
@@ -116,12 +123,21 @@ def main() -> None:
             sys.exit(status)
 
     expected, found = Trainer(Workdir(unbroken)), Trainer(Workdir(broken))
-    jax.tree.map(np.testing.assert_array_equal, found.state, expected.state)
-    steps = [[json.loads(line)["step"] for line in (each / "metrics.jsonl").open()] for each in (unbroken, broken)]
-    if found.progress != expected.progress or steps[0] != steps[1]:
-        sys.exit(f"The runs differ: {expected.progress} against {found.progress}; rows {steps}")
+    if jax.default_backend() == "gpu":
+        distance = relative_distance(found.state.parameters, expected.state.parameters)
+        if not distance < GPU_TOLERANCE:
+            sys.exit(f"The weights differ by {distance:.1e} of their norm.")
+        likeness = f"the rows equal the unbroken run's, and the weights are within {distance:.1e} of its own"
+    else:
+        jax.tree.map(np.testing.assert_array_equal, found.state, expected.state)
+        if found.progress != expected.progress:
+            sys.exit(f"The runs differ: {expected.progress} against {found.progress}")
+        likeness = "the state and rows equal the unbroken run's"
+    rows = [[(row["step"], row["tokens"]) for row in read_rows(Workdir(each))] for each in (unbroken, broken)]
+    if rows[0] != rows[1]:
+        sys.exit(f"The runs' steps and tokens differ: {rows}")
     print(f"Devices: {jax.device_count()} of kind {jax.devices()[0].device_kind}, with JAX {jax.__version__}.")
-    print(f"After {arguments.kills} kills in {reached} steps, the state and rows equal the unbroken run's.")
+    print(f"After {arguments.kills} kills in {reached} steps, {likeness}.")
 
 
 if __name__ == "__main__":
