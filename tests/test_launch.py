@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -52,6 +53,8 @@ def launch(tmp_path):
             text=True,
             timeout=60,
             start_new_session=True,
+            # A suite that a script started in the background has inherited an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         assert not (tmp_path / "hacked").exists()
         return result, calls()
