@@ -1,9 +1,10 @@
-"""A tree model at the size of Khusainova et al. (2021). docs/reference/config.md explains each key.
+"""A tree model whose size and recipe are fitted to the corpus and the device.
 
     hiertx train --config=configs/default.py --config.data.dir=data/massive \
         --config.data.directions=tr-de,az-de --workdir=runs/turkic
 
-The recipe is the best tree of experiments/recipes. `configs/default.py:full` shares every layer.
+A key that is None is chosen when the run starts, and saved with it. Any value that you set wins.
+docs/reference/config.md explains each key. `configs/default.py:full` shares every layer.
 """
 
 from ml_collections import ConfigDict
@@ -18,7 +19,7 @@ def get_config(variant: str = "tree") -> ConfigDict:
     config.data = data = ConfigDict()
     data.dir = ""
     data.directions = ""  # as in "tr-de,az-de"
-    data.vocab_size = 2000  # an upper bound; raise it for more languages or more text
+    data.vocab_size = None
     data.max_length = 0  # tokens in a packed row; 0 chooses it from the corpus
     data.shares = "size"  # no oversampling; "temperature" and "equal" favour small directions
     data.temperature = 5.0  # of the vocabulary's sample, and of the batches if shares is "temperature"
@@ -28,24 +29,26 @@ def get_config(variant: str = "tree") -> ConfigDict:
     model.tree = ""  # a Newick string or file; empty for the linguistic tree
     model.source_tree = ""
     model.target_tree = ""
-    model.width = 128
-    model.ffn_width = 512
-    model.heads = 4
-    model.encoder_layers = 3
-    model.decoder_layers = 3
-    model.dropout = 0.2
+    model.width = None
+    model.ffn_width = None
+    model.heads = None
+    model.encoder_layers = None
+    model.decoder_layers = None
+    model.dropout = None
     model.dtype = "auto"  # bfloat16 matmuls where they are faster
 
     config.train = train = ConfigDict()
-    train.steps = 3000
+    train.steps = None
     train.shared_first = 0.6  # the share of the steps before the tree branches
-    train.batch_tokens = 2048
+    train.batch_tokens = None
     train.groups = 4
-    train.learning_rate = 0.008
-    train.warmup_steps = 400
-    train.cooldown = 0.3
+    train.optimizer = None
+    train.learning_rate = None
+    train.weight_decay = None
+    train.warmup_steps = None
+    train.cooldown = None
     train.label_smoothing = 0.1
-    train.validate_every = 500
+    train.validate_every = None
     train.patience = 4
     train.checkpoint_every = 500
     train.init_from = ""

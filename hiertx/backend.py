@@ -20,6 +20,10 @@ def is_cpu(mesh: Mesh | None = None) -> bool:
     return _device(mesh).platform == "cpu"
 
 
+def accelerator_count() -> int:
+    return 0 if is_cpu() else jax.device_count()
+
+
 def _is_ampere_or_later(mesh: Mesh | None) -> bool:
     device = _device(mesh)
     return "NVIDIA" in device.device_kind and float(device.compute_capability) >= 8

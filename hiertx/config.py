@@ -1,7 +1,7 @@
 """Every config key, with its meaning and limits. `docs/reference/config.md` is generated from this file.
 
 The defaults here fill the keys that a config file or an older workdir leaves out, so they never change.
-The best known recipe is in `configs/default.py`.
+The best known recipe is in `configs/default.py`, which has it fitted to the corpus.
 """
 
 import dataclasses
@@ -135,6 +135,12 @@ class ModelConfig:
     attention_bias: bool = key(False, "Biases in attention's projections.")
     logit_bias: bool = key(False, "A fixed bias on the logits, which an imported model brings. It does not train.")
     dropout: float = key(0.1, "On the embeddings and on each sublayer's output.", low=0, high=0.99)
+    token_dropout: float = key(
+        0.0,
+        "The share of input tokens, on both sides, whose embedding is left out in training. Their positions stay.",
+        low=0,
+        high=0.99,
+    )
     dtype: str = key(
         "float32",
         "Of matmuls in training. `auto` is bfloat16 on a TPU, on an NVIDIA GPU from Ampere on, and with JAX 0.12 on a "
@@ -187,7 +193,8 @@ class TrainConfig:
     optimizer: str = key(
         "adafactor",
         "From Optax, and applied only to the blocks that a step touches. Muon takes the matrices of the layers, with "
-        "its step scaled to Adam's size, and leaves the embeddings and vectors to AdamW.",
+        "its step scaled to Adam's size, and leaves the embeddings and vectors to AdamW. It is for one device: on a "
+        "mesh that splits the weights, it moves many times the bytes.",
         choices=("adafactor", "adamw", "muon"),
     )
     learning_rate: float = key(0.003, "The peak rate.", low=0)
@@ -264,7 +271,7 @@ class Config:
 
     def updated(self, values: Mapping[str, Any]) -> "Config":
         """A copy with the given dotted keys replaced, each one checked."""
-        flat = self.flat() | {name: _checked(name, value) for name, value in values.items()}
+        flat = self.flat() | {name: checked_value(name, value) for name, value in values.items()}
         sections = {
             name: type(section)(**{field: flat[f"{name}.{field}"] for field in vars(section)})
             for name, section in vars(self).items()
@@ -332,7 +339,7 @@ def check_key(name: str, extra: Iterable[str] = ()) -> None:
         raise UserError(f"There is no config key {name}.{suggestion(name, known)}")
 
 
-def _checked(name: str, value: Any) -> Any:
+def checked_value(name: str, value: Any) -> Any:
     check_key(name)
     if name == "data.files" and isinstance(value, list | tuple):
         value = _as_json(value) if value else ""

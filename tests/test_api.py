@@ -28,7 +28,7 @@ def config_of(folder, corpus, keys):
 
 def test_a_config_has_every_key_and_a_mistake_is_an_exception(tmp_path, corpus):
     config = hiertx.get_config("default:full")
-    assert (config.model.sharing, config.data.vocab_size, config.train.optimizer) == ("full", 2000, "adafactor")
+    assert (config.model.sharing, config.data.vocab_size, config.train.momentum) == ("full", None, 0.9)
     assert len(hiertx.get_config("trees").study.rows) == 12
     config.data.dir, config.data.directions, config.train.step = corpus, "tr-en", 5
     with pytest.raises(hiertx.UserError, match="Did you mean train.steps"):

@@ -30,6 +30,7 @@ SETTINGS = {
     "model.encoder_layers": 1,
     "model.decoder_layers": 1,
     "train.groups": 8,
+    "train.optimizer": "adafactor",
     "train.batch_tokens": 2**14,
     "mesh.fsdp": -1,
 }

@@ -12,7 +12,7 @@ from hiertx.errors import UserError
 from hiertx.store.workdir import Workdir
 from hiertx.studies.plan import make_plan
 from hiertx.training.outline import outline_of, parent_outline
-from hiertx.training.resolving import planned_config, resolved_config
+from hiertx.training.resolving import planned_config, resolved
 from hiertx.training.setup import set_up
 
 LINES = ["bir iki", "üç dört"]
@@ -22,7 +22,7 @@ WITHOUT_SHAPE = {key: value for key, value in TINY.items() if not key.startswith
 
 def directions(folder, wanted, **more):
     values = {"data.dir": str(folder), "data.directions": wanted} | {f"data.{key}": more[key] for key in more}
-    return resolved_config(Request(values)).data.directions
+    return resolved(Request(values)).config.data.directions
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_child_takes_its_shape_from_its_parent_and_resumes(tmp_path, corpus, s
 )
 def test_keys_that_cannot_work_together_are_refused(short_run, settings, message):
     with pytest.raises(UserError, match=message):
-        config = resolved_config(Request(TINY | {"train.init_from": str(short_run)} | settings))
+        config = resolved(Request(TINY | {"train.init_from": str(short_run)} | settings)).config
         outline_of(config, parent_outline(config))
 
 

@@ -116,11 +116,11 @@ def test_the_recipes_page_gives_the_means_and_differences_of_the_saved_scores(va
         assert given == [INTERVAL.format(**found[scope]) for scope in SCOPES]
 
 
-def test_the_default_config_is_the_confirmed_tree_recipe():
-    default = read_request("default", []).config().flat()
+def test_the_default_config_shares_as_the_confirmed_tree_does():
+    default = read_request("default", []).file_values
     tree = runs_of("recipes:confirm")[0].config.flat()
-    length = {"train.steps", "train.validate_every", "train.patience"}
-    assert {key for key in default if default[key] != tree[key]} == length | {"data.directions", "model.dtype"}
+    fixed = {key for key, value in default.items() if value is not None}
+    assert {key for key in fixed if default[key] != tree[key]} == {"train.patience", "data.directions", "model.dtype"}
 
 
 @pytest.mark.parametrize("name", ["trees", "paper_grid:25"])

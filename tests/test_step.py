@@ -1,5 +1,6 @@
 """The routed, packed step against a plain reference, and the optimizer against plain Optax."""
 
+import dataclasses
 import functools
 
 import jax
@@ -191,6 +192,20 @@ def test_dropout_has_its_rate_and_independent_masks():
     first, second = (np.asarray(dropout.at(site)(jnp.ones((2, 8, 64, 64)))).reshape(-1, 64) for site in (0, 1))
     assert (first == 0).mean() == pytest.approx(0.3, abs=0.01) and first.mean() == pytest.approx(1, abs=0.01)
     assert np.abs(np.corrcoef(first.T, second.T) - np.eye(128)).max() < 0.15
+
+
+def test_token_dropout_hides_its_share_of_tokens_but_no_tag_and_nothing_outside_training(parameters):
+    model = Transformer(dataclasses.replace(CONFIG, token_dropout=0.25), 50, SHARING, tuned=True)
+    params = {"params": SHARING.gather(parameters, ROUTES[:1])}
+    one, other = (np.full((1, 64, 32), token) for token in (7, 8))
+
+    def hidden(dropout):
+        first, second = (model.apply(params, ids, dropout, method="encode").activations for ids in (one, other))
+        return np.asarray(first["encoder_embeddings"] == second["encoder_embeddings"]).all(-1)
+
+    in_training = hidden(Dropout(jax.random.bits(jax.random.key(0), one.shape), 0.0))
+    assert in_training[..., 1:].mean() == pytest.approx(0.25, abs=0.03) and not in_training[..., 0].any()
+    assert not hidden(Dropout()).any()
 
 
 def test_the_schedule_is_lingvos_when_nothing_shortens_it():

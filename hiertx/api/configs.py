@@ -18,8 +18,8 @@ ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str] 
 def get_config(name: str | os.PathLike[str] = "default") -> ConfigDict:
     """A shipped config or a config file, with an optional `:variant`, to change and to pass to `train`.
 
-    It has every key: those that the file leaves out have their documented values. A key of the model's shape that is
-    `None` comes from `train.init_from`.
+    It has every key: those that the file leaves out have their documented values. A key that is `None` is
+    filled in when a run starts: the model's shape from `train.init_from`, and the rest from the corpus.
     """
     config = ConfigDict(dataclasses.asdict(Config()) | {"study": {}}, type_safe=False)
     values = _read_file(os.fspath(name))

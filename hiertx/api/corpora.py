@@ -13,24 +13,24 @@ from hiertx.languages.codes import parse_directions
 from hiertx.store.folders import ResultFolder, adding_to
 from hiertx.store.workdir import Workdir
 from hiertx.training.inspection import Inspection, inspect_corpus
-from hiertx.training.resolving import resolved_config
+from hiertx.training.resolving import resolved
 
 log = logging.getLogger(__name__)
 
 
 def inspect(config: ConfigLike, out: epath.PathLike | None = None) -> Inspection:
     """What the config would train on, and signs of bad data. With `out`, it writes those pairs there as TSV files."""
-    resolved = resolved_config(request_of(config))
+    filled = resolved(request_of(config)).config
     if not out:
-        return inspect_corpus(resolved)
-    names = [f"train.{direction}.tsv" for direction in parse_directions(resolved.data.directions)]
+        return inspect_corpus(filled)
+    names = [f"train.{direction}.tsv" for direction in parse_directions(filled.data.directions)]
     folder = ResultFolder(out, "inspect", names)
-    if any(Workdir(corpus).root == folder.path for corpus in locations(resolved.data).values()):
+    if any(Workdir(corpus).root == folder.path for corpus in locations(filled.data).values()):
         raise UserError(
             f"{folder.path} is a corpus folder, where the new files would be read as text. Choose another --out."
         )
     with folder.writing({}) as staged:
-        found = inspect_corpus(resolved, staged)
+        found = inspect_corpus(filled, staged)
     log.info("The pairs are in %s", folder.path)
     return found
 

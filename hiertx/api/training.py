@@ -7,6 +7,7 @@ import jax
 from etils import epath
 
 from hiertx.api.configs import ConfigLike, request_of
+from hiertx.backend import accelerator_count
 from hiertx.errors import UserError
 from hiertx.inference.loading import load_model
 from hiertx.inference.model import Model
@@ -57,15 +58,15 @@ def dry_run(config: ConfigLike, devices: int | None = None, target: str | None =
     GPU. Without a target, `devices` compiles for that many virtual CPU devices, which works only before this process
     has used JAX.
     """
-    resolved = planned_config(request_of(config))
+    request = request_of(config)
     if target:
         if target not in CARDS:
             raise UserError(f"target must be {' or '.join(CARDS)}, not {target!r}.")
-        return compile_only(resolved, CARDS[target], devices or 1)
+        return compile_only(planned_config(request, devices or 1), CARDS[target], devices or 1)
     if devices:
         try:
             jax.config.update("jax_platforms", "cpu")
             jax.config.update("jax_num_cpu_devices", devices)
         except RuntimeError as error:
             raise UserError("JAX has its devices already. Call dry_run with devices in a new process.") from error
-    return compile_only(resolved)
+    return compile_only(planned_config(request, accelerator_count()))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hiertx.api.configs import ConfigLike, request_of
+from hiertx.backend import accelerator_count
 from hiertx.config import Config
 from hiertx.errors import UserError
 from hiertx.languages import codes
@@ -27,7 +28,7 @@ class Layout:
 
 def tree(config: ConfigLike | None = None, languages: Sequence[str] | None = None) -> Layout:
     """The routes that a config gives its directions, or gives `languages` on both sides."""
-    resolved = planned_config(request_of(config))
+    resolved = planned_config(request_of(config), accelerator_count())
     if languages:
         sources = targets = codes.parse_languages(languages if isinstance(languages, str) else ",".join(languages))
     elif resolved.data.directions:

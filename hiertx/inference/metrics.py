@@ -35,6 +35,10 @@ def tokenizer_for(references: Sequence[str]) -> str:
     return "char" if letters > _LONGEST_MEAN_WORD * len(text.split()) else "13a"
 
 
+def has_spaces(sentences: Sequence[str]) -> bool:
+    return tokenizer_for(sentences) == "13a"
+
+
 def bleu_metric(references: Sequence[str], quiet: bool = True) -> BLEU:
     """Unless it is `quiet`, sacreBLEU warns of output that looks tokenised."""
     return BLEU(tokenize=tokenizer_for(references), force=quiet)

@@ -47,7 +47,7 @@ class Pathway:
     def through(
         cls, module: Transformer, params: Params, route: Int[np.ndarray, " layers"], tokenizer: Tokenizer, mesh: Mesh
     ) -> "Pathway":
-        config = dataclasses.replace(module.config, dropout=0.0)
+        config = dataclasses.replace(module.config, dropout=0.0, token_dropout=0.0)
         own = Transformer(config, table_rows(tokenizer.size), Sharing.of(config), module.special, mesh, tuned=True)
         return cls(own, _one_path(module.sharing, tokenizer.size, mesh, params, route), tokenizer, mesh)
 

@@ -6,7 +6,7 @@ with its token, so the mesh, padding rows and gradient accumulation leave it unc
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Bool, Float, UInt32
 
 
 def _mix(word: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
@@ -30,6 +30,10 @@ class Dropout:
     def first(self, length: int) -> "Dropout":
         """For the side whose rows are the shorter ones."""
         return self if self.bits is None else Dropout(self.bits[..., :length], self.rate)
+
+    def keeps_tokens(self, rate: float) -> Bool[Array, "groups rows length"] | bool:
+        """For dropping whole tokens, at a rate of their own."""
+        return True if self.bits is None or rate == 0 else self.bits >= jnp.uint32(int(rate * 2**32))
 
     def __call__(self, x: Float[Array, "groups rows length width"]) -> Float[Array, "groups rows length width"]:
         if self.bits is None or self.rate == 0:

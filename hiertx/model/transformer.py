@@ -140,14 +140,21 @@ class Transformer(nn.Module):
             attention=encoded.attention | decoded.attention if attention else {},
         )
 
-    def _embed(self, side: str, ids: Ids, positions: Int[Array, "#groups #rows #length"], longest: int) -> Tokens:
-        summed = self.embedding(ids) + getattr(self, f"{side}_positions")(positions, longest)
-        return getattr(self, f"{side}_embedding_norm")(constrain(summed, self.mesh, "tokens"))
+    def _embed(
+        self, side: str, ids: Ids, positions: Int[Array, "#groups #rows #length"], longest: int, dropout: Dropout
+    ) -> Tokens:
+        vectors = self.embedding(ids)
+        if self.config.token_dropout:
+            # A sentence's first token is its tag or its start.
+            kept = dropout.at(0).keeps_tokens(self.config.token_dropout) | (positions == 0)
+            vectors = jnp.where(kept[..., None], vectors, 0)
+        summed = vectors + getattr(self, f"{side}_positions")(positions, longest)
+        return dropout(getattr(self, f"{side}_embedding_norm")(constrain(summed, self.mesh, "tokens")))
 
     def encode(self, source: Ids, dropout: Dropout = NO_DROPOUT) -> SideOutput:
         sentences = segments(source, self.special)
         mask, dropout = sentences.sees(sentences), dropout.first(source.shape[-1])
-        embedded = x = dropout.at(0)(self._embed("encoder", source, sentences.position, source.shape[-1]))
+        embedded = x = self._embed("encoder", source, sentences.position, source.shape[-1], dropout.at(0))
         outputs = []
         for number, layer in enumerate(self.encoder, start=1):
             outputs.append(layer(x, mask, dropout.at(number)))
@@ -158,7 +165,7 @@ class Transformer(nn.Module):
         sentences, dropout = segments(target, self.special), dropout.first(target.shape[-1])
         mask, source_mask = sentences.sees_own_past(), sentences.sees(segments(source, self.special))
         inputs = decoder_inputs(target, self.special)
-        embedded = x = dropout.at(0)(self._embed("decoder", inputs, sentences.position, target.shape[-1]))
+        embedded = x = self._embed("decoder", inputs, sentences.position, target.shape[-1], dropout.at(0))
         outputs = []
         for number, layer in enumerate(self.decoder, start=1):
             outputs.append(layer(x, mask, layer.remember(encoded), source_mask, dropout.at(number)))
@@ -181,7 +188,7 @@ class Transformer(nn.Module):
     ) -> tuple[Float[Array, "rows beams vocabulary"], list[Any]]:
         """Next-token logits. The beams of a sentence share one cache, in which each position takes `beams` slots."""
         beams = previous.shape[-1]
-        x = self._embed("decoder", previous, position[None, :, None], cache_mask.shape[-1] // beams)
+        x = self._embed("decoder", previous, position[None, :, None], cache_mask.shape[-1] // beams, NO_DROPOUT)
         updated = []
         for layer, cache, memory in zip(self.decoder, caches, source, strict=True):
             output = layer(x, cache_mask, memory, source_mask, NO_DROPOUT, cache, position * beams)

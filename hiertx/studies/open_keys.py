@@ -3,44 +3,76 @@
 So the study has the same runs after the corpus has gained a language, and on a machine that has only the scores.
 """
 
+import functools
+import logging
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from etils import epath
 
+from hiertx.backend import accelerator_count
+from hiertx.config import Config
+from hiertx.data.survey import Survey
+from hiertx.languages.codes import parse_directions
 from hiertx.store.identity import digest
 from hiertx.store.workdir import Workdir
+from hiertx.studies.format_one import DEFAULT_RECIPE, has_format_one
+from hiertx.studies.rows import spans_of
 from hiertx.training import resolving
 
-# With `data.dir`, which may differ from machine to machine, they decide what a wildcard stands for.
+log = logging.getLogger(__name__)
+
+# With `data.dir`, which may differ from machine to machine, they decide which text a run has.
 _CHOOSING_KEYS = ("data.directions", "data.files", "data.weights")
 
 
 class OpenKeys:
-    """Without a `root`, nothing is read or saved."""
+    """`rows` are those of `study.rows`. Without a `root`, nothing is read or saved."""
 
-    def __init__(self, root: epath.PathLike | None = None) -> None:
-        self._study = None if root is None else Workdir(root)
+    def __init__(self, root: epath.PathLike | None = None, rows: Mapping[str, Any] | None = None) -> None:
+        self._study, self._rows = None if root is None else Workdir(root), rows or {}
         self._settled: dict[str, dict[str, Any]] = {}
+        self._surveys: dict[str, Survey] = {}
 
     def filled(self, values: Mapping[str, Any]) -> dict[str, Any]:
         own = resolving.stated(values)
         given = resolving.without_model(own)
-        shape: dict[str, Any] = {}
         if parent := given.train.init_from:
             name = f"shape.{digest(parent)}.json"
             if Workdir(parent).is_prepared():
                 self._settled[name] = resolving.shape_of(Workdir(parent).config().model)
-            shape = self._settled.get(name) or self._saved(name)
-        directions: dict[str, Any] = {}
+            own = (self._settled.get(name) or self._saved(name)) | own
         if resolving.has_open_directions(given):
-            folders = [epath.Path(each.strip()).name for each in given.data.extra_dirs.split(",")]
-            name = f"directions.{digest([folders, *map(given.flat().get, _CHOOSING_KEYS)])}.json"
-            if name not in self._settled:
-                self._settled[name] = self._saved(name) or resolving.directions_of(given)
-            directions = self._settled[name]
-        return shape | own | directions
+            own |= self._settle(f"directions.{digest(_text_of(given))}.json", lambda: resolving.directions_of(given))
+        if wanted := resolving.open_keys({**values, **own}):
+            own |= self._chosen(wanted, own)
+        return own
+
+    def _settle(self, name: str, find: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        if name not in self._settled:
+            self._settled[name] = self._saved(name) or find()
+        return self._settled[name]
+
+    def _chosen(self, wanted: list[str], values: Mapping[str, Any]) -> dict[str, Any]:
+        given = resolving.without_model(values)
+        text = digest([_text_of(given), self._rows])
+
+        def choose() -> dict[str, Any]:
+            if self._has_format_one:
+                return {key: DEFAULT_RECIPE[key] for key in wanted}
+            if text not in self._surveys:
+                spans = spans_of(self._rows, parse_directions(given.data.directions))
+                self._surveys[text] = resolving.survey_of(given.data, spans)
+            chosen = resolving.chosen_values(wanted, values, self._surveys[text], accelerator_count())
+            log.info("Chosen for the corpus: %s", ", ".join(f"{key}={value}" for key, value in chosen.items()))
+            return chosen
+
+        return self._settle(f"choices.{digest([text, resolving.deciding_values(wanted, values)])}.json", choose)
+
+    @functools.cached_property
+    def _has_format_one(self) -> bool:
+        return self._study is not None and has_format_one(self._study)
 
     def _saved(self, name: str) -> dict[str, Any]:
         if self._study is None or not (path := self._study.root / "scores" / name).exists():
@@ -54,3 +86,8 @@ class OpenKeys:
                 own = self._study.root / "scores" / f".{uuid.uuid4().hex}"
                 self._study.write_json(own, values)
                 own.replace(own.with_name(name))
+
+
+def _text_of(config: Config) -> list[Any]:
+    folders = [epath.Path(each.strip()).name for each in config.data.extra_dirs.split(",")]
+    return [folders, *map(config.flat().get, _CHOOSING_KEYS)]

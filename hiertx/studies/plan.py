@@ -18,6 +18,7 @@ from hiertx.languages import codes
 from hiertx.languages.codes import Direction
 from hiertx.languages.routing import build_routes
 from hiertx.studies.open_keys import OpenKeys
+from hiertx.studies.rows import rows_in, spans_of
 from hiertx.training.resolving import shape_of, stated, without_model
 
 MAX_RUNS = 10_000
@@ -130,12 +131,13 @@ class Plan:
     open_keys: OpenKeys = dataclasses.field(default_factory=OpenKeys, compare=False)
 
 
-def make_plan(request: Request, workdir: epath.PathLike | None = None) -> Plan:
+def make_plan(request: Request, workdir: epath.PathLike | None = None, open_keys: OpenKeys | None = None) -> Plan:
     """A system's keys override the file's, and the command line overrides both."""
-    open_keys = OpenKeys(workdir)
+    rows = rows_in(request.file_values | request.overrides)
+    open_keys = open_keys or OpenKeys(workdir, rows)
     (base, from_file), (overrides, from_flags) = map(_split_off_study, (request.file_values, request.overrides))
     study: dict[str, Any] = OPTIONS | {"systems": _SYSTEMS} | from_file | from_flags
-    rows = {key.removeprefix("rows."): study.pop(key) for key in list(study) if key.startswith("rows.")}
+    study = {key: value for key, value in study.items() if not key.startswith("rows.")}
     _check_options(study)
     seeds = [overrides["seed"]] if "seed" in overrides else study["seeds"] or [base.get("seed", Config.seed)]
     runs: list[Run] = []
@@ -188,7 +190,7 @@ def _runs_of(
     open_keys: OpenKeys,
 ) -> list[Run]:
     name = _checked_name(system)
-    asked = stated(base | {key: value for key, value in system.items() if "." in key} | overrides)
+    asked = base | {key: value for key, value in system.items() if "." in key} | overrides
     values = open_keys.filled(asked | _UNTUNED if system.get("untuned") else asked)
     given = without_model(values)
     directions = codes.parse_directions(given.data.directions)
@@ -200,7 +202,7 @@ def _runs_of(
         if len(parents) != 1:
             raise UserError(f"The system {name!r} starts from {wanted[1]!r}, which must be one earlier run of {model}.")
         (parent,) = parents
-        values |= {key: value for key, value in shape_of(parent.config.model).items() if key not in asked}
+        values |= {key: value for key, value in shape_of(parent.config.model).items() if key not in stated(asked)}
     config = Config().updated(values)
     if system.get("untuned") and (parent or not config.train.init_from):
         raise UserError(f"The system {name!r} scores the model in train.init_from. Set that, and no start_from.")
@@ -209,7 +211,7 @@ def _runs_of(
 
     def run(trained: Sequence[Direction], changes: Mapping[str, Any]) -> Run:
         own = config.updated({"data.directions": ",".join(map(str, trained)), **changes})
-        return Run(model, name, own, _spans(rows, trained), parent, derive)
+        return Run(model, name, own, spans_of(rows, trained), parent, derive)
 
     chosen = system.get("bilingual", False)
     if not chosen:
@@ -241,18 +243,6 @@ def _label(directions: Sequence[Direction]) -> str:
     )
 
 
-def _spans(rows: Mapping[str, Any], directions: Sequence[Direction]) -> dict[Direction, tuple[int, int]]:
-    """An entry serves its reverse too, unless that has its own."""
-    spans = {}
-    for flip in (True, False):
-        for name, span in rows.items():
-            if not (_is_list_of(span, int) and len(span) == 2 and 0 <= span[0] < span[1]):
-                raise UserError(f"study.rows gives {span!r} for {name}. Write (start, stop), as in (0, 9438).")
-            if found := codes.match_direction("-".join(name.split("-")[:: -1 if flip else 1]), directions):
-                spans[found] = (span[0], span[1])
-    return spans
-
-
 def _check_consistent(runs: Sequence[Run], rows: Mapping[str, Any]) -> None:
     seen = set()
     for run in runs:
@@ -271,7 +261,7 @@ def _check_consistent(runs: Sequence[Run], rows: Mapping[str, Any]) -> None:
         raise UserError(f"The results call the mean over all models {ALL_MODELS!r}. Give that model another label.")
     directions = list({cell[-1] for cell in seen})
     for name, span in rows.items():
-        if not _spans({name: span}, directions):
+        if not spans_of({name: span}, directions):
             raise UserError(f"study.rows names {name}, which no system trains on.")
 
 

@@ -7,7 +7,9 @@ from etils import epath
 from hiertx.config import Request, TrainConfig
 from hiertx.errors import UserError
 from hiertx.store.workdir import Workdir
+from hiertx.studies.open_keys import OpenKeys
 from hiertx.studies.plan import Plan, make_plan
+from hiertx.studies.rows import rows_in
 from hiertx.training.resolving import without_model
 
 # The systems: the model at the branching, and the two that go on from it.
@@ -22,7 +24,11 @@ def loop_folders(root: epath.Path) -> dict[str, epath.Path]:
 
 def loop_plan(request: Request, multiway: str | None, beam: int, workdir: epath.PathLike | None = None) -> Plan:
     values = request.file_values | request.overrides
-    train = without_model(values).train
+    open_keys = OpenKeys(workdir, rows_in(values))
+    of_study = {key: value for key, value in values.items() if key.startswith("study.")}
+    # The phases divide the steps of the whole run, so those are chosen first.
+    own = open_keys.filled({key: value for key, value in values.items() if key not in of_study})
+    train = without_model(own).train
     before, after = ({"untuned": True}, {}) if _is_shared_already(train) else _two_phases(train)
     systems = [
         {"name": SHARED, "model.sharing": "full", **before},
@@ -30,7 +36,7 @@ def loop_plan(request: Request, multiway: str | None, beam: int, workdir: epath.
         {"name": BRANCHED, "model.sharing": "tree", "start_from": SHARED, "derive_trees": multiway or True, **after},
     ]
     study = {"study.systems": systems, "study.baselines": [FULL], "study.beam": beam, "train.patience": 0}
-    return make_plan(Request(values | study), workdir)
+    return make_plan(Request(own | of_study | study), open_keys=open_keys)
 
 
 def _is_shared_already(train: TrainConfig) -> bool:

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from typing import Any
 
+from hiertx.backend import accelerator_count
 from hiertx.config import CHANGEABLE_KEYS, Config, Request
 from hiertx.data.fingerprint import check_unchanged
 from hiertx.data.imported.tokenizer import ImportedTokenizer
@@ -18,9 +19,10 @@ from hiertx.model.sharding import make_mesh
 from hiertx.store.records import Corpus, FrozenPart
 from hiertx.store.start import start_of
 from hiertx.store.workdir import Workdir
+from hiertx.training.forecast import describe_choices
 from hiertx.training.outline import outline_of, parent_outline
 from hiertx.training.prepare import prepare
-from hiertx.training.resolving import resolved_as_saved, resolved_config
+from hiertx.training.resolving import resolved, resolved_as_saved
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +69,8 @@ def resumed_config(saved: Config, earlier_file_values: dict[str, Any], request: 
 
 
 def _create(workdir: Workdir, request: Request, selection: Selection | None, routes: Routes | None) -> None:
-    config = resolved_config(request)
+    filled = resolved(request, accelerator_count())
+    config = filled.config
     if "data.temperature" in request.overrides and config.data.shares != "temperature":
         log.warning(
             "With data.shares=%s, data.temperature shapes only the vocabulary. For the batches too, "
@@ -76,6 +79,8 @@ def _create(workdir: Workdir, request: Request, selection: Selection | None, rou
     parent = parent_outline(config)
     routes = routes or outline_of(config, parent).routes
     workdir.check_claimable()
+    for line in describe_choices(filled):
+        log.info("%s", line)
     start = start_of(config)
     text = read_text(Sources(config.data), start.directions, start.ancestry, selection)
 

@@ -1,0 +1,34 @@
+"""A study of format 1 saved no choices, since the default config then had one recipe for every corpus."""
+
+from typing import Any
+
+from hiertx.store.workdir import Workdir
+
+DEFAULT_RECIPE: dict[str, Any] = {
+    "data.vocab_size": 2000,
+    "model.width": 128,
+    "model.ffn_width": 512,
+    "model.heads": 4,
+    "model.encoder_layers": 3,
+    "model.decoder_layers": 3,
+    "model.dropout": 0.2,
+    "train.steps": 3000,
+    "train.batch_tokens": 2048,
+    "train.validate_every": 500,
+    "train.optimizer": "adafactor",
+    "train.learning_rate": 0.008,
+    "train.weight_decay": 0.0,
+    "train.warmup_steps": 400,
+    "train.cooldown": 0.3,
+}
+
+
+def has_format_one(study: Workdir) -> bool:
+    """Whether any of its score files or models has, those of a loop included."""
+    scores, runs = (
+        list(folder.iterdir()) if folder.exists() else [] for folder in (study.root / "scores", study.root / "runs")
+    )
+    records = (study.read_json(path) for path in scores if ".beam" in path.name)
+    models = (each for each in map(Workdir, [*runs, study.root / "shared"]) if each.is_prepared())
+    has_old_scores = any(isinstance(each, dict) and each.get("version") == 1 for each in records)
+    return has_old_scores or any(each.manifest().format_version == 1 for each in models)

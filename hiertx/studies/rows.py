@@ -1,0 +1,27 @@
+"""`study.rows`: the part of each direction's corpus that a study trains on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hiertx.data.splits import Span
+from hiertx.errors import UserError
+from hiertx.languages import codes
+from hiertx.languages.codes import Direction
+
+
+def rows_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    """From a config's dotted keys."""
+    return {key.removeprefix("study.rows."): span for key, span in values.items() if key.startswith("study.rows.")}
+
+
+def spans_of(rows: Mapping[str, Any], directions: Sequence[Direction]) -> dict[Direction, Span]:
+    """An entry serves its reverse too, unless that has its own."""
+    spans = {}
+    for flip in (True, False):
+        for name, span in rows.items():
+            is_pair = isinstance(span, list | tuple) and len(span) == 2 and all(isinstance(end, int) for end in span)
+            if not (is_pair and 0 <= span[0] < span[1]):
+                raise UserError(f"study.rows gives {span!r} for {name}. Write (start, stop), as in (0, 9438).")
+            if found := codes.match_direction("-".join(name.split("-")[:: -1 if flip else 1]), directions):
+                spans[found] = (span[0], span[1])
+    return spans

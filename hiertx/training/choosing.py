@@ -1,0 +1,90 @@
+"""The recipe that `configs/default.py` leaves open: a value for each key that is `None`, from the corpus and device.
+
+experiments/defaults/README.md says what the rules were tuned on. No rule reads `train.steps`, so a run that is extended
+later equals one that was long from the start.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hiertx.data.survey import Survey
+from hiertx.training.vocabulary_size import fitting_size
+
+CHOSEN_KEYS = (
+    "data.vocab_size",
+    *("model.width", "model.ffn_width", "model.heads", "model.encoder_layers", "model.decoder_layers", "model.dropout"),
+    *("train.steps", "train.batch_tokens", "train.validate_every"),
+    *("train.optimizer", "train.learning_rate", "train.weight_decay", "train.warmup_steps", "train.cooldown"),
+)
+# The keys whose values the rules read.
+DECIDING_KEYS = (*CHOSEN_KEYS, "data.vocab_type", "model.encoder_blocks", "model.decoder_blocks")
+
+
+class Size(NamedTuple):
+    """A model and its batch, for a corpus with at least this many target tokens."""
+
+    from_tokens: int
+    width: int
+    layers: int
+    batch_tokens: int
+
+
+_ON_A_CPU = (Size(0, 128, 3, 2048), Size(5_000_000, 256, 3, 4096))
+# An accelerator's sizes are the customary ones. They have not been tuned.
+_ON_AN_ACCELERATOR = (Size(0, 128, 3, 2048), Size(1_000_000, 256, 4, 8192), Size(20_000_000, 512, 6, 32_768))
+_FEWEST_STEPS = 500
+_NARROWEST, _HEAD_WIDTH, _FEWEST_HEADS = 128, 64, 4
+
+
+def choices(found: Survey, accelerators: int, stated: Mapping[str, Any]) -> dict[str, Any]:
+    """A value for each of `CHOSEN_KEYS`. `stated` has the keys that are set, which win, and which the others fit."""
+    sizes = _ON_AN_ACCELERATOR if accelerators else _ON_A_CPU
+    size = [each for each in sizes if each.from_tokens <= found.target_tokens][-1]
+    values = _shape(size, stated)
+    values["data.vocab_size"] = stated.get("data.vocab_size") or fitting_size(found, stated["data.vocab_type"])
+    values["model.dropout"] = 0.2 if found.target_tokens < 1_000_000 else 0.1
+    batch_tokens = stated.get("train.batch_tokens", size.batch_tokens)
+    steps = _rounded(max(_FEWEST_STEPS, _tokens_to_train(found.target_tokens, accelerators) / batch_tokens))
+    values |= {"train.batch_tokens": batch_tokens, "train.steps": steps}
+    values["train.validate_every"] = max(500, _rounded(steps / 20))
+    values["train.warmup_steps"] = min(4000, max(400, _rounded(steps / 25)))
+    return values | _optimizer(values["model.width"], accelerators, stated)
+
+
+def _shape(size: Size, stated: Mapping[str, Any]) -> dict[str, Any]:
+    # A width is even, and a multiple of the heads.
+    multiple = math.lcm(2, stated.get("model.heads", 1))
+    width = stated.get("model.width", multiple * math.ceil(size.width / multiple))
+    most_heads = max(_FEWEST_HEADS, width // _HEAD_WIDTH)
+    heads = next(count for count in range(most_heads, 0, -1) if width % count == 0)
+    values = {"model.width": width, "model.ffn_width": 4 * width, "model.heads": heads}
+    for side in ("encoder", "decoder"):
+        blocks = stated[f"model.{side}_blocks"]
+        values[f"model.{side}_layers"] = len(blocks.split(",")) if blocks else size.layers
+    return values
+
+
+def _tokens_to_train(corpus_tokens: int, accelerators: int) -> float:
+    """A larger corpus gets fewer passes, but never less than one."""
+    passes = 20 * (max(corpus_tokens, 1) / 400_000) ** (-0.25 if accelerators else -0.5)
+    return corpus_tokens * min(max(passes, 1), 40)
+
+
+def _optimizer(width: int, accelerators: int, stated: Mapping[str, Any]) -> dict[str, Any]:
+    # Muon multiplies whole matrices again and again. If a mesh has split them, it moves many times the bytes.
+    name = stated.get("train.optimizer", "muon" if accelerators <= 1 else "adafactor")
+    is_muon = name == "muon"
+    rate = (0.012 if is_muon else 0.008) * min(1, _NARROWEST / width)
+    return {
+        "train.optimizer": name,
+        "train.learning_rate": float(f"{rate:.2g}"),
+        "train.weight_decay": 0.1 if is_muon else 0.0,
+        "train.cooldown": 0.8 if is_muon else 0.3,
+    }
+
+
+def _rounded(steps: float) -> int:
+    """Up, to two digits, and to whole hundreds."""
+    unit = max(100, 10 ** (int(math.log10(steps)) - 1))
+    return unit * math.ceil(steps / unit)
