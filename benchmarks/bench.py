@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,18 @@ _SETTINGS = {
     "data.directions": str(DIRECTION),
     "data.vocab_size": 4000,
     "data.shares": "temperature",
+    **{"model.width": 128, "model.ffn_width": 512, "model.heads": 4},
+    **{"model.encoder_layers": 3, "model.decoder_layers": 3},
     "model.dropout": 0.1,
     "model.dtype": "float32",
+    "train.steps": 3000,
+    "train.batch_tokens": 2048,
     "train.learning_rate": 0.004,
+    "train.cooldown": 0.3,
     "train.shared_first": 0.0,
 }
+# Version 0.1.0 has no such key, and always takes Adafactor. The peers take Adam, which costs about the same.
+ADAFACTOR = {"train.optimizer": "adafactor"}
 _NEVER = 10**6
 
 
@@ -39,6 +46,7 @@ class Bench:
     peers_python: str
     other_python: str | None
     rounds: int
+    settings: Mapping[str, object] = field(default_factory=ADAFACTOR.copy)
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -54,7 +62,7 @@ class Bench:
         return list(CorpusFolder(self.multi30k).require(split, DIRECTION).rows())
 
     def train_command(self, workdir: Path, settings: Mapping[str, object], python: str = sys.executable) -> list[str]:
-        values = _SETTINGS | {"data.dir": self.multi30k} | dict(settings)
+        values = _SETTINGS | {"data.dir": self.multi30k} | dict(self.settings) | dict(settings)
         flags = [f"--config.{key}={value}" for key, value in values.items()]
         return [python, "-m", "hiertx", "train", "--config=default", f"--workdir={workdir}", *flags]
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.bench import Bench
+from benchmarks.bench import ADAFACTOR, Bench
 from benchmarks.turns import Contender, in_turn
 
 _WINDOW_STEPS = 10
@@ -36,7 +36,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     scratch, multi30k = given.out.resolve(), given.multi30k.resolve()
     scratch.mkdir(parents=True, exist_ok=True)
-    bench = Bench(multi30k, multi30k, scratch, sys.executable, None, given.rounds)
+    bench = Bench(multi30k, multi30k, scratch, sys.executable, None, given.rounds, settings={})
     checkouts = {"this": Path(__file__).parents[1], "other": given.other.resolve()}
 
     # The older checkout trains the model that both decode, since only its format is sure to open in both.
@@ -46,7 +46,8 @@ def main() -> None:
     job = bench.new_folder()
     (job / "sentences.json").write_text(json.dumps([{"text": pair[0]} for pair in bench.pairs("test")[:_SENTENCES]]))
 
-    trainers = {name: _moved_to(path, bench.trainer(_WINDOW_STEPS, {})) for name, path in checkouts.items()}
+    settings = {"this": ADAFACTOR, "other": {}}
+    trainers = {name: _moved_to(path, bench.trainer(_WINDOW_STEPS, settings[name])) for name, path in checkouts.items()}
     decoders = {}
     for name, path in checkouts.items():
         worker = bench.worker("decode", model, job, _BATCH_SIZE)

@@ -13,12 +13,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks import decoding, preparation, training
+from benchmarks import decoding, long_sentences, preparation, training
 from benchmarks.bench import PEERS, Bench
 
 _MEASURES = [
     training.float32, training.bfloat16, training.batches, training.languages, training.low_rank, training.massive,
     training.utilisation, decoding.beam_search, decoding.first_line, preparation.preparation,
+    long_sentences.long_training,
 ]  # fmt: skip
 
 
@@ -33,6 +34,17 @@ def _machine(bench: Bench) -> dict[str, Any]:
         "jax": metadata.version("jax"),
         "peers": [each for each in installed if each.partition("+")[0] in pinned],
     }
+
+
+def _hide_avx512(scratch: Path) -> None:
+    """From every contender that starts after this. Programs that were compiled for the whole CPU must not be reused."""
+    library = scratch / "avx2_only.so"
+    subprocess.run(
+        ["cc", "-O2", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("avx2_only.c")], check=True
+    )
+    os.environ["LD_PRELOAD"] = str(library)
+    for variable in ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+        os.environ[variable] = str(scratch / "compiled_for_avx2")
 
 
 def _plot_languages(results: dict[str, Any], path: Path) -> None:
@@ -66,6 +78,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
+    parser.add_argument("--avx2_only", action="store_true", help="hide AVX-512 from every contender")
     given = parser.parse_args()
     # Contenders run until they are killed, which a plain SIGTERM would skip.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -73,8 +86,11 @@ def main() -> None:
     scratch.mkdir(parents=True, exist_ok=True)
     bench = Bench(given.multi30k, given.massive, scratch, given.peers_python, given.other_python, given.rounds)
     results = (json.loads(path.read_bytes()) if path.exists() else {}) | {"machine": _machine(bench)}
-    for name in given.only:
-        results[name] = measures[name](bench)
+    if given.avx2_only:
+        _hide_avx512(scratch)
+    for measure in given.only:
+        name = f"{measure}, AVX2 only" if given.avx2_only else measure
+        results[name] = measures[measure](bench)
         path.write_text(json.dumps(results, indent=1) + "\n")
         print(name, json.dumps(results[name]), flush=True)
         if name == "languages":

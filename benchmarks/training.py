@@ -32,8 +32,7 @@ def _job(bench: Bench, window_steps: int) -> Path:
     return bench.job_for_peers({"target_tokens_per_step": tokens, "window_steps": window_steps}, {"ids.json": ids})
 
 
-def float32(bench: Bench) -> dict[str, Any]:
-    steps = 20
+def float32(bench: Bench, steps: int = 20) -> dict[str, Any]:
     job, settings = _job(bench, steps), {"model.dtype": "float32"}
     ours = {name: bench.trainer(steps, settings, python) for name, python in bench.pythons.items()}
     peers = {
@@ -72,7 +71,10 @@ def languages(bench: Bench) -> dict[str, Any]:
 def low_rank(bench: Bench) -> dict[str, Any]:
     """At d=512, since the share of the work that rank 8 adds falls with the width."""
     shape = {"model.width": 512, "model.ffn_width": 2048, "model.encoder_layers": 2, "model.decoder_layers": 2}
-    systems = {"full": {"model.sharing": "full"}, "rank 8": {"model.sharing": "tree", "model.branch_rank": 8}}
+    systems: dict[str, dict[str, Any]] = {
+        "full": {"model.sharing": "full"},
+        "rank 8": {"model.sharing": "tree", "model.branch_rank": 8},
+    }
     contenders = {name: bench.worker("step", json.dumps(shape | own), 100, 3) for name, own in systems.items()}
     return in_turn(contenders, bench.rounds)
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-_FOR_PEERS = {
+FOR_PEERS = {
     # Keeps freed pages, as hiertx's commands do for themselves.
     "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**64 - 1}",
     # Room for oneDNN's kernels of every shape.
@@ -42,7 +42,7 @@ class Contender:
                 list(map(str, self.command)),
                 stdout=log,
                 stderr=log,
-                env=os.environ | (_FOR_PEERS if self.is_peer else {}),
+                env=os.environ | (FOR_PEERS if self.is_peer else {}),
                 start_new_session=True,
             )
 

@@ -1,0 +1,26 @@
+"""Training with 32,000 pieces and long sentences, where the output layer and attention dominate."""
+
+import dataclasses
+from typing import Any
+
+from benchmarks import training
+from benchmarks.bench import DIRECTION, Bench
+
+_SENTENCES_IN_A_LINE = 5
+_SETTINGS = {"data.vocab_size": 32_000}
+
+
+def _with_long_lines(bench: Bench) -> Bench:
+    scratch = bench.scratch / "long"
+    corpus = scratch / "corpus"
+    corpus.mkdir(parents=True, exist_ok=True)
+    for split in ("train", "dev", "test"):
+        for code, sentences in zip(DIRECTION, zip(*bench.pairs(split), strict=True), strict=True):
+            starts = range(0, len(sentences), _SENTENCES_IN_A_LINE)
+            lines = (" ".join(sentences[start : start + _SENTENCES_IN_A_LINE]) + "\n" for start in starts)
+            (corpus / f"{split}.{code}").write_text("".join(lines), encoding="utf-8")
+    return dataclasses.replace(bench, multi30k=corpus, scratch=scratch, settings={**bench.settings, **_SETTINGS})
+
+
+def long_training(bench: Bench) -> dict[str, Any]:
+    return training.float32(_with_long_lines(bench), steps=5)
