@@ -33,7 +33,7 @@ _SETTINGS = {
     "train.cooldown": 0.3,
     "train.shared_first": 0.0,
 }
-# Version 0.1.0 has no such key, and always takes Adafactor. The peers take Adam, which costs about the same.
+# Version 0.1.0 has no such key, and always takes Adafactor.
 ADAFACTOR = {"train.optimizer": "adafactor"}
 _NEVER = 10**6
 

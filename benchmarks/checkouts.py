@@ -17,12 +17,12 @@ _BATCH_SIZE = 128
 _SENTENCES = 256
 
 
-def _command_in(checkout: Path, command: Sequence[object]) -> list[str]:
+def command_in(checkout: Path, command: Sequence[object]) -> list[str]:
     return ["env", f"--chdir={checkout}", f"PYTHONPATH={checkout}", *map(str, command)]
 
 
 def _moved_to(checkout: Path, contender: Contender) -> Contender:
-    return dataclasses.replace(contender, command=_command_in(checkout, contender.command))
+    return dataclasses.replace(contender, command=command_in(checkout, contender.command))
 
 
 def main() -> None:
@@ -42,7 +42,7 @@ def main() -> None:
     # The older checkout trains the model that both decode, since only its format is sure to open in both.
     model = scratch / "model"
     training = bench.train_command(model, {"train.steps": 300, "train.validate_every": 300})
-    subprocess.run(_command_in(checkouts["other"], training), check=True)
+    subprocess.run(command_in(checkouts["other"], training), check=True)
     job = bench.new_folder()
     (job / "sentences.json").write_text(json.dumps([{"text": pair[0]} for pair in bench.pairs("test")[:_SENTENCES]]))
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import DIRECTION, PEERS
+from benchmarks.checkouts import command_in
 from benchmarks.turns import FOR_PEERS
 from hiertx.data.corpus import CorpusFolder
 
@@ -40,8 +41,8 @@ def hiertx_in(checkout: Path, multi30k: Path, recipe: dict[str, Any]) -> Contend
         data = {"dir": multi30k, "directions": DIRECTION, "vocab_size": _VOCAB_SIZE}
         sections: dict[str, dict[str, Any]] = {"data": data, "model": model, "train": train}
         flags = [f"--config.{name}.{key}={value}" for name, own in sections.items() for key, value in own.items()]
-        python = ["env", f"--chdir={checkout}", f"PYTHONPATH={checkout}", sys.executable]
-        return [*python, "-m", "hiertx", "train", "--config=default:full", f"--workdir={folder}", *flags]
+        training = [sys.executable, "-m", "hiertx", "train", "--config=default:full", f"--workdir={folder}", *flags]
+        return command_in(checkout, training)
 
     return command
 

@@ -339,6 +339,10 @@ def check_key(name: str, extra: Iterable[str] = ()) -> None:
         raise UserError(f"There is no config key {name}.{suggestion(name, known)}")
 
 
+def is_list_of(value: Any, kind: type) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(each, kind) for each in value)
+
+
 def checked_value(name: str, value: Any) -> Any:
     check_key(name)
     if name == "data.files" and isinstance(value, list | tuple):

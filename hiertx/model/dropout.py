@@ -33,7 +33,7 @@ class Dropout:
 
     def keeps_tokens(self, rate: float) -> Bool[Array, "groups rows length"] | bool:
         """For dropping whole tokens, at a rate of their own."""
-        return True if self.bits is None or rate == 0 else self.bits >= jnp.uint32(int(rate * 2**32))
+        return True if self.bits is None else self.bits >= jnp.uint32(int(rate * 2**32))
 
     def __call__(self, x: Float[Array, "groups rows length width"]) -> Float[Array, "groups rows length width"]:
         if self.bits is None or self.rate == 0:

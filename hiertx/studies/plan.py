@@ -12,7 +12,7 @@ from typing import Any
 
 from etils import epath
 
-from hiertx.config import Config, ModelConfig, Request
+from hiertx.config import Config, ModelConfig, Request, is_list_of
 from hiertx.errors import UserError, suggestion
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
@@ -160,20 +160,16 @@ def _split_off_study(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[st
     return {key: value for key, value in values.items() if not key.startswith("study.")}, study
 
 
-def _is_list_of(value: Any, kind: type) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(each, kind) for each in value)
-
-
 def _check_options(study: Mapping[str, Any]) -> None:
     known = [*OPTIONS, "systems", "rows"]
     if unknown := [key for key in study if key not in known]:
         raise UserError(f"There is no config key study.{unknown[0]}.{suggestion(unknown[0], known)}")
     checks = {
-        "seeds": (_is_list_of(study["seeds"], int), "a list of whole numbers, as in (0, 1, 2)"),
+        "seeds": (is_list_of(study["seeds"], int), "a list of whole numbers, as in (0, 1, 2)"),
         "split": (study["split"] in ("dev", "test"), "dev or test"),
         "beam": (type(study["beam"]) is int, "a whole number"),
-        "baselines": (_is_list_of(study["baselines"], str), "a list of system names"),
-        "systems": (_is_list_of(study["systems"], dict) and study["systems"], "a list of dicts, each with a name"),
+        "baselines": (is_list_of(study["baselines"], str), "a list of system names"),
+        "systems": (is_list_of(study["systems"], dict) and study["systems"], "a list of dicts, each with a name"),
         "rows": ("rows" not in study, 'a dict, as in {"tr-de": (0, 9438)}'),
     }
     for key, (holds, wanted) in checks.items():

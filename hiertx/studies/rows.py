@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hiertx.config import is_list_of
 from hiertx.data.splits import Span
 from hiertx.errors import UserError
 from hiertx.languages import codes
@@ -19,8 +20,7 @@ def spans_of(rows: Mapping[str, Any], directions: Sequence[Direction]) -> dict[D
     spans = {}
     for flip in (True, False):
         for name, span in rows.items():
-            is_pair = isinstance(span, list | tuple) and len(span) == 2 and all(isinstance(end, int) for end in span)
-            if not (is_pair and 0 <= span[0] < span[1]):
+            if not (is_list_of(span, int) and len(span) == 2 and 0 <= span[0] < span[1]):
                 raise UserError(f"study.rows gives {span!r} for {name}. Write (start, stop), as in (0, 9438).")
             if found := codes.match_direction("-".join(name.split("-")[:: -1 if flip else 1]), directions):
                 spans[found] = (span[0], span[1])
