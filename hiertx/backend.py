@@ -51,6 +51,11 @@ def matmul_precision(configured: str, mesh: Mesh | None = None) -> contextlib.Ab
     return jax.default_matmul_precision("highest") if is_float32 else contextlib.nullcontext()
 
 
+def compiler_options(mesh: Mesh | None = None) -> dict[str, Any]:
+    """For a CPU, LLVM's higher levels add a third to the time of compiling, and make a step no faster."""
+    return {"xla_backend_optimization_level": 1} if is_cpu(mesh) else {}
+
+
 def attention_kernel(mesh: Mesh | None = None) -> str | None:
     """The `implementation` of `jax.nn.dot_product_attention` that is a fused kernel here, if there is one.
 

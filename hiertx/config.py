@@ -192,7 +192,7 @@ class TrainConfig:
     accumulation: int = key(1, "Parts that a batch is processed in, to save memory. The result is the same.")
     optimizer: str = key(
         "adafactor",
-        "From Optax, and applied only to the blocks that a step touches. Muon takes the matrices of the layers, with "
+        "Applied only to the blocks that a step touches. Muon takes the matrices of the layers, with "
         "its step scaled to Adam's size, and leaves the embeddings and vectors to AdamW. It is for one device: on a "
         "mesh that splits the weights, it moves many times the bytes.",
         choices=("adafactor", "adamw", "muon"),

@@ -143,7 +143,10 @@ MATRICES = {"kernel": True, "bias": False}
 OPTAX = {
     Optimizer(scale_by_parameter=True): lambda rate: optax.adafactor(rate, momentum=0.9),
     Optimizer("adamw", weight_decay=0.1): lambda rate: optax.adamw(rate, 0.9, 0.98, weight_decay=0.1, mask=MATRICES),
-    Optimizer("muon"): lambda rate: optax.contrib.muon(rate, beta=0.9, adam_b2=0.98, consistent_rms=0.2),
+    # Optax corrects the momentum's bias, which changes the first steps. `test_muon_follows_pytorch` has momentum.
+    Optimizer("muon", momentum=0): lambda rate: optax.contrib.muon(
+        rate, beta=0, adam_b1=0, adam_b2=0.98, consistent_rms=0.2
+    ),
     Optimizer(custom=optax.sgd): optax.sgd,
 }
 
@@ -169,7 +172,26 @@ def test_each_block_is_updated_as_by_an_optimizer_of_its_own(optimizer):
     assert_close(parameters["encoder_1"], jax.tree.map(lambda *each: np.stack(each), *blocks), 1e-5)
 
 
-@pytest.mark.parametrize("name", ["adafactor", "adamw"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(24, 64), (64, 24)])
+def test_muon_follows_pytorch(dtype, shape):
+    import torch
+
+    start, *gradients = np.random.default_rng(0).standard_normal((5, *shape), np.float32)
+    ours = Optimizer("muon", weight_decay=0.1, dtype=dtype).for_block("encoder_1", 0.05)
+    weights, reference = {"kernel": start}, torch.nn.Parameter(torch.tensor(start))
+    theirs = torch.optim.Muon([reference], 0.05, 0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    state, update = ours.init(weights), jax.jit(ours.update)
+    for gradient in gradients:
+        change, state = update({"kernel": gradient}, state, weights)
+        weights, reference.grad = optax.apply_updates(weights, change), torch.tensor(gradient)
+        theirs.step()
+    moved = reference.detach().numpy() - start
+    # PyTorch iterates in bfloat16.
+    assert np.linalg.norm(weights["kernel"] - start - moved) < 0.02 * np.linalg.norm(moved)
+
+
+@pytest.mark.parametrize("name", ["adafactor", "adamw", "muon"])
 def test_weight_decay_shrinks_matrices_but_spares_frozen_blocks_and_rows(name):
     sharing = Sharing(("encoder_1",), (3,), frozen=Frozen(blocks=(2,), rows=4))
     ones = {"encoder_1": {"kernel": np.ones((3, 2, 2), "f"), "bias": np.ones((3, 2), "f")}}

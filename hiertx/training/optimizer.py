@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from hiertx.config import TrainConfig
 from hiertx.model.sharing import EMBEDDING, Params, Route, Sharing, Units, take
+from hiertx.training.muon import scale_by_muon
 
 Moments = dict[str, optax.OptState]
 Rate = Float[Array, ""] | float
@@ -18,12 +19,14 @@ _Blocks = tuple[PyTree, optax.OptState]
 
 # The usual second-moment decay for translation, since Vaswani et al. (2017).
 _ADAM_B2 = 0.98
-# The root mean square of Adam's steps. Scaled to it, Muon takes the same learning rates (Liu et al. 2025).
-_ADAM_STEP_SIZE = 0.2
 
 
 def _matrices(weights: PyTree) -> PyTree:
     return jax.tree.map(lambda each: each.ndim >= 2, weights)
+
+
+def _kinds(weights: PyTree) -> PyTree:
+    return jax.tree.map(lambda is_matrix: "matrix" if is_matrix else "vector", _matrices(weights))
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,18 @@ class Optimizer:
     weight_decay: float = 0.0
     pull: float = 0.0
     custom: MakeOptimizer | None = None
+    dtype: str = "float32"  # of Muon's matmuls
 
     @classmethod
-    def of(cls, config: TrainConfig, custom: MakeOptimizer | None = None) -> "Optimizer":
+    def of(cls, config: TrainConfig, custom: MakeOptimizer | None, dtype: str) -> "Optimizer":
         return cls(
-            config.optimizer, config.momentum, config.scale_by_parameter, config.weight_decay, config.pull, custom
+            name=config.optimizer,
+            momentum=config.momentum,
+            scale_by_parameter=config.scale_by_parameter,
+            weight_decay=config.weight_decay,
+            pull=config.pull,
+            custom=custom,
+            dtype=dtype,
         )
 
     def for_block(self, unit: str, rate: Rate) -> optax.GradientTransformation:
@@ -58,14 +68,13 @@ class Optimizer:
         # An embedding table is a list of vectors and not a linear map, so Muon leaves it to AdamW.
         if self.name == "adamw" or unit == EMBEDDING:
             return optax.adamw(rate, self.momentum, _ADAM_B2, weight_decay=self.weight_decay, mask=_matrices)
-        return optax.contrib.muon(
-            rate,
-            beta=self.momentum,
-            weight_decay=self.weight_decay,
-            adam_b1=self.momentum,
-            adam_b2=_ADAM_B2,
-            consistent_rms=_ADAM_STEP_SIZE,
+        for_matrices = optax.chain(
+            scale_by_muon(self.momentum, self.dtype),
+            optax.add_decayed_weights(self.weight_decay),
+            optax.scale_by_learning_rate(rate),
         )
+        for_vectors = optax.adam(rate, self.momentum, _ADAM_B2, nesterov=True)
+        return optax.partition({"matrix": for_matrices, "vector": for_vectors}, _kinds)
 
     def initial_moments(self, sharing: Sharing, params: Params) -> Moments:
         units = sharing.split(params)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from hiertx.backend import matmul_dtype, matmul_precision
+from hiertx.backend import compiler_options, matmul_dtype, matmul_precision
 from hiertx.config import Config
 from hiertx.data.batcher import Batch, BatchShape
 from hiertx.data.tokenizer import SpecialIds, table_rows
@@ -66,7 +66,7 @@ class Recipe:
     ) -> "Recipe":
         return cls(
             module=Transformer(computed_by(config.model), table_rows(vocab_size), sharing, special, mesh, tuned=True),
-            optimizer=Optimizer.of(config.train, optimizer),
+            optimizer=Optimizer.of(config.train, optimizer, matmul_dtype(config.model.dtype, mesh)),
             label_smoothing=config.train.label_smoothing,
             accumulation=config.train.accumulation,
             extra_loss=extra_loss,
@@ -206,4 +206,4 @@ def compile_step(recipe: Recipe, shape: BatchShape) -> jax.stages.Compiled:
     count, rate, state = array("replicated", jnp.int32), array("replicated", jnp.float32), state_shapes(recipe)
     placed = (shardings_of(state), sharding.named(recipe.mesh, "replicated"))
     jitted = jax.jit(train_step, static_argnums=0, donate_argnums=1, out_shardings=placed)
-    return jitted.lower(recipe, state, batch, count, count, rate).compile()
+    return jitted.lower(recipe, state, batch, count, count, rate).compile(compiler_options(recipe.mesh))

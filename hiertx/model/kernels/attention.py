@@ -13,6 +13,7 @@ from hiertx.model.sharding import on_each_shard_of_heads
 
 Heads = Float[Array, "groups rows heads length head_width"]
 Mask = Bool[Array, "#groups #rows #length keys"]
+_Stacked = Float[Array, "*heads length head_width"]
 Weights = Float[Array, "groups rows heads length keys"]
 
 # A finite floor keeps a row of padding, which may attend to nothing, free of NaN.
@@ -34,7 +35,7 @@ def plain_attend(queries: Heads, memory: KeyValues, mask: Mask) -> tuple[Heads, 
 def attend(queries: Heads, memory: KeyValues, mask: Mask, may_fuse: bool, mesh: Mesh | None) -> Heads:
     kernel = backend.attention_kernel(mesh) if may_fuse and _fits_cudnn(queries, memory.keys) else None
     if kernel is None:
-        return _by_hand(queries, *memory, mask, backend.is_cpu(mesh))
+        return _tuned(queries, memory, mask, mesh)
     # A query that may see nothing is padding. Letting it see everything keeps the kernel's softmax finite.
     mask = (mask | ~mask.any(-1, keepdims=True))[:, :, None]
     return on_each_shard_of_heads(functools.partial(_fused, kernel), mesh, queries.shape)(queries, *memory, mask)
@@ -51,34 +52,46 @@ def _fused(kernel: Any, queries: Heads, keys: Heads, values: Heads, mask: Bool[A
     return mixed.swapaxes(1, 2).reshape(queries.shape)
 
 
-def _dot_products(queries: Heads, keys: Heads, on_cpu: bool) -> Float[Array, "groups rows heads length keys"]:
+def _tuned(queries: Heads, memory: KeyValues, mask: Mask, mesh: Mesh | None) -> Heads:
+    on_cpu, inputs = backend.is_cpu(mesh), [queries, *memory]
+    # A CPU's fast kernels take a single axis of heads. A mesh splits those axes, so there they stay apart.
+    if on_cpu and (mesh is None or mesh.size == 1):
+        inputs = [jax.lax.collapse(heads, 0, 3) for heads in inputs]
+    mask = jnp.broadcast_to(mask, (*queries.shape[:2], *mask.shape[2:]))
+    return _by_hand(*inputs, mask, on_cpu).reshape(queries.shape)
+
+
+def _dot_products(queries: _Stacked, keys: _Stacked, on_cpu: bool) -> Float[Array, "*heads length keys"]:
     """A CPU repacks a matmul's second operand each time. In decoding that should be the queries, not the cache."""
     if on_cpu and 4 * queries.shape[-2] <= keys.shape[-2]:
-        return jax.lax.optimization_barrier(_einsum("grhkd,grhqd->grhkq", keys, queries)).swapaxes(-1, -2)
-    return _einsum("grhqd,grhkd->grhqk", queries, keys)
+        return jax.lax.optimization_barrier(_einsum("...kd,...qd->...kq", keys, queries)).swapaxes(-1, -2)
+    return _einsum("...qd,...kd->...qk", queries, keys)
 
 
-def _forward(queries: Heads, keys: Heads, values: Heads, mask: Mask, on_cpu: bool) -> tuple[Heads, tuple[Array, ...]]:
-    scores = _dot_products(queries, keys, on_cpu) * queries.shape[-1] ** -0.5
-    scores = jnp.where(mask[:, :, None], scores, _MASKED)
+def _forward(
+    queries: _Stacked, keys: _Stacked, values: _Stacked, mask: Mask, on_cpu: bool
+) -> tuple[_Stacked, tuple[Array, ...]]:
+    scores = _dot_products(queries, keys, on_cpu)
+    by_row = scores.reshape(*mask.shape[:2], -1, *scores.shape[-2:]) * queries.shape[-1] ** -0.5
+    scores = jnp.where(mask[:, :, None], by_row, _MASKED).reshape(scores.shape)
     weights = jnp.exp(scores - scores.max(-1, keepdims=True))
     share = 1 / weights.sum(-1, keepdims=True)
     weights = weights.astype(values.dtype)
-    mixed = (_einsum("grhqk,grhkd->grhqd", weights, values) * share).astype(values.dtype)
+    mixed = (_einsum("...qk,...kd->...qd", weights, values) * share).astype(values.dtype)
     return mixed, (queries, keys, values, weights, share, mixed)
 
 
-def _backward(on_cpu: bool, saved: tuple[Array, ...], gradient: Heads) -> tuple[Heads, Heads, Heads, None]:
+def _backward(on_cpu: bool, saved: tuple[Array, ...], gradient: _Stacked) -> tuple[_Stacked, _Stacked, _Stacked, None]:
     """As in FlashAttention (Dao et al. 2022), the softmax's sum over keys becomes a sum over the output's units."""
     queries, keys, values, weights, share, mixed = saved
     gradient = (gradient * share).astype(values.dtype)
     expected = (gradient * mixed.astype(jnp.float32)).sum(-1, keepdims=True)
-    scores = weights * (_einsum("grhqd,grhkd->grhqk", gradient, values) - expected) * queries.shape[-1] ** -0.5
+    scores = weights * (_einsum("...qd,...kd->...qk", gradient, values) - expected) * queries.shape[-1] ** -0.5
     scores = scores.astype(values.dtype)
     return (
-        jnp.einsum("grhqk,grhkd->grhqd", scores, keys),
-        jnp.einsum("grhqk,grhqd->grhkd", scores, queries),
-        jnp.einsum("grhqk,grhqd->grhkd", weights, gradient),
+        jnp.einsum("...qk,...kd->...qd", scores, keys),
+        jnp.einsum("...qk,...qd->...kd", scores, queries),
+        jnp.einsum("...qk,...qd->...kd", weights, gradient),
         None,
     )
 
