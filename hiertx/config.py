@@ -58,7 +58,7 @@ class DataConfig:
         0,
         "Tokens in a source row. 0 takes `data.max_length`. Where all three lengths are 0, both sides start from the "
         "length that `data.max_length=0` chooses, and the side with more tokens gets longer rows, "
-        "so that both fill up.",
+        "so that both fill up. If the sentences still pack badly, both grow by up to twice.",
         low=0,
         high=MAX_ROW_LENGTH,
     )

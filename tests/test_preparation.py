@@ -12,9 +12,12 @@ from support import EOS, TINY, UNKNOWN, lines_of, pack
 from hiertx.config import Config, DataConfig, Request
 from hiertx.data import encoding, row_keys
 from hiertx.data.ancestry import Ancestry
+from hiertx.data.row_fill import best_filled
+from hiertx.data.row_lengths import RowLengths
 from hiertx.data.sampling import Sampler, permuted, temperature_shares
 from hiertx.data.sources import Sources
 from hiertx.data.splits import read_text
+from hiertx.data.tokenizer import EncodedPair
 from hiertx.data.vocabulary import grown, learn_vocabulary
 from hiertx.errors import UserError
 from hiertx.languages.codes import Direction
@@ -93,6 +96,16 @@ def test_the_side_with_more_tokens_gets_longer_rows_and_both_fill_up(tmp_path, c
         prepared(tmp_path / "equal", folder, **keys | {"data.max_length": min(own.lengths)}).packed_rows().values()
     )
     assert min(fill(own)) > 0.9 and min(fill(equal)) < min(fill(own)) - 0.1 and len(own.pairs()) >= len(equal.pairs())
+
+
+def test_rows_grow_where_each_sentence_would_fill_just_over_half_of_one():
+    rng, shortest = np.random.default_rng(0), RowLengths(96, 96)
+    long, short = (
+        [EncodedPair([5] * size, [5] * size) for size in rng.integers(*sizes, 400)] for sizes in ((55, 80), (5, 30))
+    )
+    grown = best_filled(shortest, [long], [1.0])
+    assert min(fill(pack(long, 96))) < 0.75 and min(fill(pack(long, grown.source))) > 0.92
+    assert best_filled(shortest, [short], [1.0]) == best_filled(shortest, [short, long], [0.99, 0.01]) == shortest
 
 
 def test_packing_fills_both_sides_of_a_row():

@@ -1,4 +1,5 @@
 import itertools
+import time
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ from support import EOS
 
 from hiertx.config import MeshConfig, ModelConfig
 from hiertx.data.vocabulary import learn_vocabulary
-from hiertx.inference import scheduling
+from hiertx.inference import lanes, scheduling
 from hiertx.inference.batching import batches
 from hiertx.inference.beam_search import FREE, Arrivals, continue_search, empty_search
 from hiertx.inference.pathway import Pathway
@@ -89,7 +90,7 @@ def test_cached_greedy_search_matches_uncached(seed):
 
 
 @pytest.mark.slow
-def test_reused_rows_and_a_short_first_try_change_nothing(monkeypatch):
+def test_reused_rows_lanes_and_a_short_first_try_change_nothing(monkeypatch):
     model = MODEL.clone(vocab_size=640, mesh=make_mesh(MeshConfig(data=1)))
     tokenizer = learn_vocabulary(["ab"], [], 300, "bpe")
     monkeypatch.setattr(tokenizer, "is_piece", lambda ids: ids > EOS)
@@ -104,8 +105,21 @@ def test_reused_rows_and_a_short_first_try_change_nothing(monkeypatch):
 
     outputs, scores = search([sources])
     assert min(map(len, outputs)) < 24 < max(map(len, outputs))
+    monkeypatch.setattr(scheduling, "lane_count", lambda mesh, width: 2)
+    with monkeypatch.context() as patched:
+        patched.setattr(lanes, "_FEWEST_ROWS", 4)
+        assert search([sources]) == (outputs, pytest.approx(scores, abs=1e-4))
     monkeypatch.setattr(scheduling, "_FIRST_TRY_EXTRA_STEPS", 40)
     assert search([[source] for source in sources]) == (outputs, pytest.approx(scores, abs=1e-4))
+
+
+def test_lanes_stop_when_one_is_interrupted():
+    def interrupted():
+        yield 1
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        lanes.side_by_side([interrupted(), (time.sleep(0.01) or 1 for _ in itertools.count())], 2)
 
 
 def test_mixed_lengths_fall_into_a_few_shapes():

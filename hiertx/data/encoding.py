@@ -12,7 +12,8 @@ from hiertx.data.imported.growing import new_languages, with_pieces, with_tags
 from hiertx.data.imported.tokenizer import ImportedTokenizer
 from hiertx.data.own_tokenizer import OwnTokenizer
 from hiertx.data.recipes import plain_shares
-from hiertx.data.row_lengths import RowLengths, needs_samples, row_lengths
+from hiertx.data.row_fill import best_filled
+from hiertx.data.row_lengths import RowLengths, configured_lengths, needs_samples, row_lengths
 from hiertx.data.sampling import temperature_shares
 from hiertx.data.splits import DirectionText
 from hiertx.data.text import Pair, windows
@@ -84,7 +85,10 @@ def sample_of(text: DirectionText) -> list[Pair]:
 def row_lengths_for(texts: Sequence[DirectionText], config: Config, tokenizer: Tokenizer) -> RowLengths:
     sampled = texts if needs_samples(config.data) else []
     samples = [tokenizer.encode_pairs(sample_of(text), text.direction) for text in sampled]
-    lengths = row_lengths(config.data, samples, plain_shares(config, [max(1, text.sound_rows) for text in texts]))
+    shares = plain_shares(config, [max(1, text.sound_rows) for text in texts])
+    lengths = row_lengths(config.data, samples, shares)
+    if configured_lengths(config.data, 0) == (0, 0):
+        lengths = best_filled(lengths, samples, shares)
     if config.model.positions == "learned":
         return RowLengths(*(min(length, config.model.max_positions) for length in lengths))
     return lengths

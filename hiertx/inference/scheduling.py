@@ -9,6 +9,7 @@ from jaxtyping import UInt32
 
 from hiertx.inference.batching import SMALL_BATCH, Bucketed, buckets
 from hiertx.inference.beam_search import FREE, Arrivals, continue_search, empty_search
+from hiertx.inference.lanes import dealt, lane_count, side_by_side
 from hiertx.inference.pathway import Pathway
 from hiertx.model import sharding
 
@@ -43,16 +44,20 @@ class Scheduler:
         cache, and starts again with a full one if it runs out. The result is the same.
         """
         found: dict[int, Ranked] = {}
+        lanes = lane_count(self.pathway.mesh, self.pathway.module.config.width)
         prompts = prompts or [(self.pathway.tokenizer.special.bos,)] * len(sources)
         for short in (True, False) if self.beams > 1 else (False,):
             left = [index for index in range(len(sources)) if index not in found]
             waiting, their_prompts = [sources[index] for index in left], [prompts[index] for index in left]
             # The few that run on would keep a large batch going with most of its rows empty.
             size = min(self.batch_size, SMALL_BATCH) if len(left) < len(sources) / 8 else self.batch_size
+            their_keys, searches = None if keys is None else keys[left], []
             for bucket in buckets(list(map(len, waiting)), size, sharding.row_shards(self.pathway.mesh)):
                 steps = bucket.length + _FIRST_TRY_EXTRA_STEPS if short else self._limit(bucket.length)
-                finished = self._finished(waiting, their_prompts, None if keys is None else keys[left], bucket, steps)
-                found |= {left[member]: ranked for member, ranked in finished}
+                searches += [
+                    self._finished(waiting, their_prompts, their_keys, part, steps) for part in dealt(bucket, lanes)
+                ]
+            found |= {left[member]: ranked for member, ranked in side_by_side(searches, lanes)}
         return [found[index] for index in range(len(sources))]
 
     def _limit(self, source_length: int) -> int:
