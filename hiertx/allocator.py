@@ -14,3 +14,9 @@ def keep_pages() -> None:
         libc = ctypes.CDLL(None)
         for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, _NEVER), (_M_ARENA_MAX, 1)):
             libc.mallopt(option, value)
+
+
+def return_free_pages() -> None:
+    """The compiler leaves many small holes in the heap, which a step's one large buffer cannot use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -69,6 +69,7 @@ def resumed_config(saved: Config, earlier_file_values: dict[str, Any], request: 
 
 
 def _create(workdir: Workdir, request: Request, selection: Selection | None, routes: Routes | None) -> None:
+    workdir.check_claimable()
     filled = resolved(request, accelerator_count())
     config = filled.config
     if "data.temperature" in request.overrides and config.data.shares != "temperature":
@@ -78,7 +79,6 @@ def _create(workdir: Workdir, request: Request, selection: Selection | None, rou
         )  # fmt: skip
     parent = parent_outline(config)
     routes = routes or outline_of(config, parent).routes
-    workdir.check_claimable()
     for line in describe_choices(filled):
         log.info("%s", line)
     start = start_of(config)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from hiertx import hosts
+from hiertx.allocator import return_free_pages
 from hiertx.config import Request
 from hiertx.data.batcher import Batcher
 from hiertx.data.packing import Packed
@@ -159,6 +160,7 @@ class Trainer:
         )  # fmt: skip
         compiled = functools.cache(functools.partial(compile_step, self.recipe))
         compiled(feeder.usual_shape)
+        return_free_pages()
         first_blocks = np.zeros((feeder.usual_shape.groups, len(self.recipe.module.sharing.layers)), np.int32)
         shared_routes = sharding.to_devices(first_blocks, self.mesh, "replicated")
         batches = stack.enter_context(contextlib.closing(feeder.prefetched(progress.scheduled_step + 1)))
