@@ -62,6 +62,11 @@ def test_the_other_keys_fit_those_that_are_set():
     assert chosen(10**6, train_steps=7).updated({"train.steps": 9}) == chosen(10**6, train_steps=9)
 
 
+def test_a_small_corpus_gets_much_weight_decay_unless_there_is_a_parent_to_keep():
+    assert chosen(10**5).train.weight_decay > chosen(10**6).train.weight_decay > chosen(10**8).train.weight_decay
+    assert chosen(10**5, train_init_from="parent").train.weight_decay == chosen(10**8).train.weight_decay
+
+
 def test_muon_is_chosen_only_where_no_mesh_splits_its_matrices():
     assert [chosen(10**5, count).train.optimizer for count in (0, 1, 8)] == ["muon", "muon", "adafactor"]
 

@@ -8,18 +8,18 @@ def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "seed": 0,
-            "data": {"dir": "", "directions": "en-de", "vocab_size": 6000},
-            "model": shape | {"sharing": "full", "dropout": 0.2, "token_dropout": 0.15, "dtype": "auto"},
+            "data": {"dir": "", "directions": "en-de", "vocab_size": 6000, "max_length": 48},
+            "model": shape | {"sharing": "full", "dropout": 0.25, "token_dropout": 0.1, "dtype": "auto"},
             "train": {
-                "steps": 5000,
+                "steps": 7500,
                 "batch_tokens": 4096,
                 "groups": 1,
                 "optimizer": "muon",
                 "learning_rate": 0.012,
-                "weight_decay": 0.1,
-                "warmup_steps": 400,
+                "weight_decay": 0.15,
+                "warmup_steps": 1000,
                 "cooldown": 0.8,
-                "validate_every": 1000,
+                "validate_every": 1500,
                 "patience": 0,
             },
         }

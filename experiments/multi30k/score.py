@@ -17,8 +17,8 @@ def main() -> None:
     parser.add_argument("corpus", type=Path, help="as prepare.py wrote it")
     parser.add_argument("split", choices=("dev", "test"))
     parser.add_argument("workdirs", type=Path, nargs="+")
-    parser.add_argument("--length_penalty", type=float, default=2.0, help="2 was best on dev")
-    parser.add_argument("--step", type=int, default=5000, help="the end of the cool-down")
+    parser.add_argument("--length_penalty", type=float, default=1.0)
+    parser.add_argument("--step", type=int, default=7500, help="the end of the cool-down")
     given = parser.parse_args()
     sources, references = (
         (given.corpus / f"{given.split}.{code}").read_text(encoding="utf-8").splitlines() for code in ("en", "de")

@@ -19,6 +19,8 @@ CHOSEN_KEYS = (
 )
 # The keys whose values the rules read.
 DECIDING_KEYS = (*CHOSEN_KEYS, "data.vocab_type", "model.encoder_blocks", "model.decoder_blocks")
+# Beside those keys: whether the run has `train.init_from`.
+HAS_PARENT = "has_parent"
 
 
 class Size(NamedTuple):
@@ -34,6 +36,8 @@ _ON_A_CPU = (Size(0, 128, 3, 2048), Size(5_000_000, 256, 3, 4096))
 # An accelerator's sizes are the customary ones. They have not been tuned.
 _ON_AN_ACCELERATOR = (Size(0, 128, 3, 2048), Size(1_000_000, 256, 4, 8192), Size(20_000_000, 512, 6, 32_768))
 _FEWEST_STEPS = 500
+_MIDDLING_TOKENS = 600_000
+_LEAST_DECAY, _MOST_DECAY = 0.1, 1.0
 _NARROWEST, _HEAD_WIDTH, _FEWEST_HEADS = 128, 64, 4
 
 
@@ -49,7 +53,7 @@ def choices(found: Survey, accelerators: int, stated: Mapping[str, Any]) -> dict
     values |= {"train.batch_tokens": batch_tokens, "train.steps": steps}
     values["train.validate_every"] = max(500, _rounded(steps / 20))
     values["train.warmup_steps"] = min(4000, max(400, _rounded(steps / 25)))
-    return values | _optimizer(values["model.width"], accelerators, stated)
+    return values | _optimizer(values["model.width"], found.target_tokens, accelerators, stated)
 
 
 def _shape(size: Size, stated: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,11 +71,13 @@ def _shape(size: Size, stated: Mapping[str, Any]) -> dict[str, Any]:
 
 def _tokens_to_train(corpus_tokens: int, accelerators: int) -> float:
     """A larger corpus gets fewer passes, but never less than one."""
-    passes = 20 * (max(corpus_tokens, 1) / 400_000) ** (-0.25 if accelerators else -0.5)
+    size = max(corpus_tokens, 1) / _MIDDLING_TOKENS
+    is_slow = size > 1 and not accelerators
+    passes = 25 * size ** (-0.5 if is_slow else -0.25)
     return corpus_tokens * min(max(passes, 1), 40)
 
 
-def _optimizer(width: int, accelerators: int, stated: Mapping[str, Any]) -> dict[str, Any]:
+def _optimizer(width: int, corpus_tokens: int, accelerators: int, stated: Mapping[str, Any]) -> dict[str, Any]:
     # Muon multiplies whole matrices again and again. If a mesh has split them, it moves many times the bytes.
     name = stated.get("train.optimizer", "muon" if accelerators <= 1 else "adafactor")
     is_muon = name == "muon"
@@ -79,9 +85,15 @@ def _optimizer(width: int, accelerators: int, stated: Mapping[str, Any]) -> dict
     return {
         "train.optimizer": name,
         "train.learning_rate": float(f"{rate:.2g}"),
-        "train.weight_decay": 0.1 if is_muon else 0.0,
+        "train.weight_decay": _weight_decay(corpus_tokens, stated[HAS_PARENT]) if is_muon else 0.0,
         "train.cooldown": 0.8 if is_muon else 0.3,
     }
+
+
+def _weight_decay(corpus_tokens: int, has_parent: bool) -> float:
+    """It keeps a model from learning a small corpus by heart. It would also erase what a parent has learned."""
+    decay = 0.35 * (max(corpus_tokens, 1) / _MIDDLING_TOKENS) ** -0.6
+    return _LEAST_DECAY if has_parent else round(min(max(decay, _LEAST_DECAY), _MOST_DECAY), 2)
 
 
 def _rounded(steps: float) -> int:

@@ -16,7 +16,7 @@ from hiertx.data.splits import Span
 from hiertx.data.survey import SMALL_CORPUS, Survey, survey
 from hiertx.languages.codes import Direction, parse_directions
 from hiertx.store.workdir import Workdir
-from hiertx.training.choosing import CHOSEN_KEYS, DECIDING_KEYS, choices
+from hiertx.training.choosing import CHOSEN_KEYS, DECIDING_KEYS, HAS_PARENT, choices
 
 SHAPE = tuple(f"model.{key}" for key in SHAPE_KEYS)
 _DIRECTIONS = "data.directions"
@@ -81,7 +81,8 @@ def open_keys(values: Mapping[str, Any]) -> list[str]:
 def deciding_values(wanted: list[str], values: Mapping[str, Any]) -> dict[str, Any]:
     """What the `wanted` keys have to fit. A key that the config leaves out has its documented value."""
     known = Config().flat() | stated(values)
-    return {key: checked_value(key, known[key]) for key in DECIDING_KEYS if key not in wanted}
+    fixed = {key: checked_value(key, known[key]) for key in DECIDING_KEYS if key not in wanted}
+    return fixed | {HAS_PARENT: bool(known["train.init_from"])}
 
 
 def chosen_values(wanted: list[str], values: Mapping[str, Any], corpus: Survey, accelerators: int) -> dict[str, Any]:
