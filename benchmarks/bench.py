@@ -47,8 +47,6 @@ class Bench:
     other_python: str | None
     rounds: int
     settings: Mapping[str, object] = field(default_factory=ADAFACTOR.copy)
-    # More settings for the model that is decoded.
-    recipe: Mapping[str, object] = field(default_factory=dict)
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -87,8 +85,7 @@ class Bench:
         """Trained far enough for outputs of natural length. It stays in the scratch folder for later runs."""
         workdir = self.scratch / "trained"
         if not (workdir / "checkpoints" / "600").exists():
-            settings = {"train.steps": 600, "train.validate_every": 600, **self.recipe}
-            subprocess.run(self.train_command(workdir, settings), check=True)
+            subprocess.run(self.train_command(workdir, {"train.steps": 600, "train.validate_every": 600}), check=True)
         return Workdir.open(workdir)
 
     def job_for_peers(self, values: Mapping[str, Any], files: Mapping[str, Any]) -> Path:

@@ -1,15 +1,13 @@
-"""Training and beam search with 32,000 pieces and long sentences, where the output layer and attention dominate."""
+"""Training with 32,000 pieces and long sentences, where the output layer and attention dominate."""
 
 import dataclasses
 from typing import Any
 
-from benchmarks import decoding, training
+from benchmarks import training
 from benchmarks.bench import DIRECTION, Bench
 
 _SENTENCES_IN_A_LINE = 5
 _SETTINGS = {"data.vocab_size": 32_000}
-# To get outputs of natural length from a short run.
-_RECIPE = {"train.optimizer": "muon", "train.learning_rate": 0.016, "model.dtype": "auto"}
 
 
 def _with_long_lines(bench: Bench) -> Bench:
@@ -21,13 +19,8 @@ def _with_long_lines(bench: Bench) -> Bench:
             starts = range(0, len(sentences), _SENTENCES_IN_A_LINE)
             lines = (" ".join(sentences[start : start + _SENTENCES_IN_A_LINE]) + "\n" for start in starts)
             (corpus / f"{split}.{code}").write_text("".join(lines), encoding="utf-8")
-    settings = {**bench.settings, **_SETTINGS}
-    return dataclasses.replace(bench, multi30k=corpus, scratch=scratch, settings=settings, recipe=_RECIPE)
+    return dataclasses.replace(bench, multi30k=corpus, scratch=scratch, settings={**bench.settings, **_SETTINGS})
 
 
 def long_training(bench: Bench) -> dict[str, Any]:
     return training.float32(_with_long_lines(bench), steps=5)
-
-
-def long_beam_search(bench: Bench) -> dict[str, Any]:
-    return decoding.beam_search(_with_long_lines(bench))
