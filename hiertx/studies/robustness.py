@@ -29,6 +29,7 @@ from hiertx.store.identity import Identity, check_workdir, code_digest, digest, 
 from hiertx.store.start import with_row_lengths
 from hiertx.store.workdir import Workdir
 from hiertx.studies.tuning_text import own_text, users_text
+from hiertx.training.choosing import LEAST_DECAY
 from hiertx.training.trainer import train
 
 log = logging.getLogger(__name__)
@@ -149,6 +150,8 @@ class Study:
                 "train.continue_schedule": True,
                 "train.steps": self._settings.steps,
                 "train.cooldown": 0.0,
+                # A small corpus's strong decay would erase the other directions by itself.
+                "train.weight_decay": min(config.train.weight_decay, LEAST_DECAY),
                 "train.patience": 0,
                 "train.validate_every": self._settings.steps,
                 "train.checkpoint_every": self._steps[0],

@@ -37,7 +37,7 @@ _ON_A_CPU = (Size(0, 128, 3, 2048), Size(5_000_000, 256, 3, 4096))
 _ON_AN_ACCELERATOR = (Size(0, 128, 3, 2048), Size(1_000_000, 256, 4, 8192), Size(20_000_000, 512, 6, 32_768))
 _FEWEST_STEPS = 500
 _MIDDLING_TOKENS = 600_000
-_LEAST_DECAY, _MOST_DECAY = 0.1, 1.0
+LEAST_DECAY, _MOST_DECAY = 0.1, 1.0
 _NARROWEST, _HEAD_WIDTH, _FEWEST_HEADS = 128, 64, 4
 
 
@@ -93,7 +93,7 @@ def _optimizer(width: int, corpus_tokens: int, accelerators: int, stated: Mappin
 def _weight_decay(corpus_tokens: int, has_parent: bool) -> float:
     """It keeps a model from learning a small corpus by heart. It would also erase what a parent has learned."""
     decay = 0.35 * (max(corpus_tokens, 1) / _MIDDLING_TOKENS) ** -0.6
-    return _LEAST_DECAY if has_parent else round(min(max(decay, _LEAST_DECAY), _MOST_DECAY), 2)
+    return LEAST_DECAY if has_parent else round(min(max(decay, LEAST_DECAY), _MOST_DECAY), 2)
 
 
 def _rounded(steps: float) -> int:
