@@ -1,18 +1,18 @@
 """Longer rows for text that packs badly. Where each sentence fills just over half of a row, the rest is padding."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from hiertx.config import MAX_ROW_LENGTH
 from hiertx.data.packing import pack
-from hiertx.data.row_lengths import RowLengths
+from hiertx.data.row_lengths import LENGTH_STEP, RowLengths
 from hiertx.data.tokenizer import EncodedPair, SpecialIds
 
 _FULL_ENOUGH = 0.9
 _WORTHWHILE = 0.05
 _STRETCHES = (1.125, 1.25, 1.375, 1.5, 1.625, 1.75, 2)
-_MULTIPLE = 4
 _MOST_DIRECTIONS = 8
 # At d=128, attention about doubles the cost of a position in rows this long. It costs a wider model less.
 _LENGTH_TO_DOUBLE = 512
@@ -23,6 +23,7 @@ def best_filled(shortest: RowLengths, samples: Sequence[Sequence[EncodedPair]], 
     largest = np.argsort(shares, kind="stable")[-_MOST_DIRECTIONS:]
     fitting = [list(filter(shortest.fit, samples[index])) for index in largest]
 
+    @functools.cache
     def fill(lengths: RowLengths) -> float:
         return float(np.average([_fill(pairs, lengths) for pairs in fitting], weights=np.take(shares, largest)))
 
@@ -36,7 +37,7 @@ def best_filled(shortest: RowLengths, samples: Sequence[Sequence[EncodedPair]], 
 
 
 def _stretched(lengths: RowLengths, factor: float) -> RowLengths:
-    return RowLengths(*(min(MAX_ROW_LENGTH, _MULTIPLE * round(length * factor / _MULTIPLE)) for length in lengths))
+    return RowLengths(*(min(MAX_ROW_LENGTH, LENGTH_STEP * round(length * factor / LENGTH_STEP)) for length in lengths))
 
 
 def _fill(pairs: Sequence[EncodedPair], lengths: RowLengths) -> float:

@@ -10,7 +10,7 @@ from hiertx.config import MAX_ROW_LENGTH, DataConfig
 from hiertx.data.tokenizer import EncodedPair
 
 USUAL_LENGTHS = (64, 96, 128, 192, 256)
-_STEP = 4
+LENGTH_STEP = 4
 _MOST_STRETCH = 3
 # Round lengths suit the hardware, so a side grows only if that fills this much more of the emptier one.
 _WORTHWHILE = 0.03
@@ -69,7 +69,7 @@ def _balanced(
         return min(shares @ (source_rows / rows), shares @ (target_rows / rows))
 
     equal = RowLengths(length, length)
-    longer = range(length + _STEP, min(_MOST_STRETCH * length, MAX_ROW_LENGTH) + 1, _STEP)
+    longer = range(length + LENGTH_STEP, min(_MOST_STRETCH * length, MAX_ROW_LENGTH) + 1, LENGTH_STEP)
     candidates = [RowLengths(each, length) for each in longer] + [RowLengths(length, each) for each in longer]
     best = max(candidates, key=emptier_side)
     return best if emptier_side(best) > emptier_side(equal) + _WORTHWHILE else equal

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 _SHORTEST_BUCKET = 16
 # A batch of longer sentences has fewer of them, which bounds its memory.
-_FULL_BATCH_BUCKET = 32
+FULL_BATCH_BUCKET = 32
 SMALL_BATCH = 8
 
 
@@ -26,7 +26,7 @@ def buckets(lengths: Sequence[int], batch_size: int, row_multiple: int) -> Itera
         by_length.setdefault(bucket_length(lengths[index]), []).append(index)
     batch_size = min(batch_size, SMALL_BATCH if len(lengths) <= SMALL_BATCH else max(64, bucket_length(len(lengths))))
     for length, members in by_length.items():
-        size = max(1, batch_size * _FULL_BATCH_BUCKET // max(length, _FULL_BATCH_BUCKET))
+        size = max(1, batch_size * FULL_BATCH_BUCKET // max(length, FULL_BATCH_BUCKET))
         if len(members) <= min(4 * SMALL_BATCH, len(lengths) / 16):  # A rare length would leave most rows empty.
             size = min(size, SMALL_BATCH)
         yield Bucketed(members, -(-size // row_multiple) * row_multiple, length)

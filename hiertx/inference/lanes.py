@@ -9,13 +9,13 @@ from typing import TypeVar
 from jax.sharding import Mesh
 
 from hiertx import backend
-from hiertx.inference.batching import Bucketed
+from hiertx.inference.batching import FULL_BATCH_BUCKET, Bucketed
 
 Result = TypeVar("Result")
 # XLA shares out a wider model's matmuls by itself, and each lane would read all of its weights.
 _WIDEST = 256
 # With fewer sentences of ordinary length, a lane spends its time on starting operations.
-_FEWEST_ROWS, _ORDINARY_LENGTH = 32, 32
+_FEWEST_ROWS = 32
 
 
 def lane_count(mesh: Mesh, width: int) -> int:
@@ -27,7 +27,7 @@ def lane_count(mesh: Mesh, width: int) -> int:
 
 def dealt(bucket: Bucketed, lanes: int) -> list[Bucketed]:
     """The bucket's rows and its sentences, shared out evenly."""
-    ordinary_rows = bucket.rows * max(1, bucket.length // _ORDINARY_LENGTH)
+    ordinary_rows = bucket.rows * max(1, bucket.length // FULL_BATCH_BUCKET)
     count = max(1, min(lanes, bucket.rows, ordinary_rows // _FEWEST_ROWS))
     parts = [Bucketed(bucket.members[lane::count], bucket.rows // count, bucket.length) for lane in range(count)]
     return [part for part in parts if part.members]
