@@ -17,7 +17,10 @@ Keys = dict[str, Any]
 RELATIVES = {"es": "pt", "sv": "da", "id": "ms", "tr": "az", "ru": "pl", "fa": "ur"}
 # Places in the shuffled corpus, so relatives have no sentence in common.
 _LARGE_ROWS, _SMALL_ROWS = (0, 10_000), (10_000, 11_000)
-_EARLY, _BRANCH_AT, _STEPS = 400, 1200, 2000
+_EARLY, _SHORT = 400, 2000
+# The steps that the default config gives this corpus.
+_LONG = 4400
+_SHARED_FIRST = 0.6
 
 
 def _shared(steps: int) -> Keys:
@@ -42,7 +45,9 @@ def _strangers(shift: int) -> Keys:
 
 _FULL: Keys = {"model.sharing": "full"}
 _BY_PAIR: Keys = {"model.decoder_blocks": "6,6,6,6"}
+_TAPERED: Keys = {"model.decoder_blocks": "1,6,6,12"}
 _LOW_RANK: Keys = _BY_PAIR | {"model.branch_rank": 10}
+_LOW_RANK_TAPERED: Keys = _TAPERED | {"model.branch_rank": 7, "train.branch_rate": 2.0}
 
 _TRIALS: Mapping[str, Keys] = {
     "full": _FULL,
@@ -53,12 +58,13 @@ _TRIALS: Mapping[str, Keys] = {
     "full, by size": _FULL | {"data.shares": "size"},
     "relatives": _BY_PAIR,
     "strangers": _BY_PAIR | _strangers(3),
-    "tapered": {"model.decoder_blocks": "1,6,6,12"},
+    "tapered": _TAPERED,
     "private layer": {"model.decoder_blocks": "1,1,1,12"},
     "relatives, rank 10": _LOW_RANK,
-    "tapered, rank 7": {"model.decoder_blocks": "1,6,6,12", "model.branch_rank": 7, "train.branch_rate": 2.0},
+    "tapered, rank 7": _LOW_RANK_TAPERED,
     "relatives, feed-forward": _BY_PAIR | {"model.routed_parts": "feed_forward"},
-    "relatives, by size": _BY_PAIR | {"data.shares": "size"},
+    "tapered, rank 7, faster": _LOW_RANK_TAPERED | {"train.branch_rate": 4.0},
+    "tapered from the first layer": {"model.decoder_blocks": "6,6,6,12"},
     "relatives, half rate": _BY_PAIR | {"train.branch_rate": 0.5},
     "relatives, more dropout": _BY_PAIR | {"train.branch_dropout": 0.15},
     "plan": {"derive_trees": True, "budget": 3},
@@ -66,19 +72,33 @@ _TRIALS: Mapping[str, Keys] = {
 }
 
 
-def _search() -> list[Keys]:
-    """Short runs, scored greedily on dev. All have as many steps, and cool down over the same ones."""
-    rest = _STEPS - _BRANCH_AT
-    systems = {"shared": _shared(_BRANCH_AT)}
-    systems |= {name: _continued("shared", rest, cooling=rest) | keys for name, keys in _TRIALS.items()}
-    systems["shared, early"] = _shared(_EARLY)
-    systems["relatives, early"] = _continued("shared, early", _STEPS - _EARLY, cooling=rest) | _BY_PAIR
-    return [{"name": name} | keys for name, keys in systems.items()]
+def _branched(steps: int, systems: Mapping[str, Keys]) -> dict[str, Keys]:
+    """One shared phase, and each of `systems` as its cool-down."""
+    first = round(_SHARED_FIRST * steps)
+    rest = _continued("shared", steps - first, cooling=steps - first)
+    return {"shared": _shared(first)} | {name: rest | keys for name, keys in systems.items()}
+
+
+def _search() -> dict[str, Keys]:
+    cooling = _SHORT - round(_SHARED_FIRST * _SHORT)
+    early = _continued("shared, early", _SHORT - _EARLY, cooling) | _BY_PAIR
+    return _branched(_SHORT, _TRIALS) | {"shared, early": _shared(_EARLY), "relatives, early": early}
+
+
+def _long() -> dict[str, Keys]:
+    """A longer run sees its text more often, so dropout is tuned again."""
+    more = {"model.dropout": 0.15}
+    trials = {"full": _FULL, "full, dropout 0.15": _FULL | more}
+    return _branched(_LONG, trials | {"tapered": _TAPERED, "tapered, dropout 0.15": _TAPERED | more})
+
+
+_VARIANTS = {"search": _search, "long": _long}
 
 
 def get_config(variant: str = "search") -> ConfigDict:
-    if variant != "search":
-        raise ValueError(f"the only variant is search, not {variant!r}")
+    if variant not in _VARIANTS:
+        raise ValueError(f"the variants are {', '.join(_VARIANTS)}, not {variant!r}")
+    systems = [{"name": name} | keys for name, keys in _VARIANTS[variant]().items()]
     large = {f"en-{code}": _LARGE_ROWS for code in RELATIVES}
     rows = large | {f"en-{code}": _SMALL_ROWS for code in RELATIVES.values()}
     return ConfigDict(
@@ -101,6 +121,6 @@ def get_config(variant: str = "search") -> ConfigDict:
                 "patience": 0,
                 "validation_sentences": 200,
             },
-            "study": {"rows": rows, "beam": 1, "baselines": ("full",), "systems": _search()},
+            "study": {"rows": rows, "beam": 1, "baselines": ("full",), "systems": systems},
         }
     )
