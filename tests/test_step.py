@@ -264,6 +264,19 @@ def test_a_branch_rate_scales_the_steps_of_branches_and_of_nothing_else():
     assert (after["encoder_1"]["bias"] == -0.5).all() and (after["encoder_2"]["bias"] == -2).all()
 
 
+def test_updating_only_the_shared_route_changes_no_weight_and_no_moment():
+    sharing, rng = Sharing(("encoder_1",), (3,)), np.random.default_rng(0)
+    weights, gradients = ({"encoder_1": {"kernel": rng.normal(size=(count, 4, 6)).astype("f")}} for count in (3, 2))
+
+    def updated(one_route):
+        optimizer = Optimizer("muon", weight_decay=0.1, one_route=one_route)
+        moments, routes = optimizer.initial_moments(sharing, weights), jnp.zeros((2, 1), int)
+        update = jax.jit(apply_gradients, static_argnums=(0, 1))
+        return update(optimizer, sharing, weights, moments, gradients, routes, 0.1, True)
+
+    assert_close(updated(True), updated(False), 1e-5)
+
+
 def test_branch_dropout_falls_on_the_parts_that_have_branches_and_on_no_other():
     sharing = Sharing(SHARING.layers, (1, 2, 1, 1), shared_parts=("self_attention",))
     model, ids = Transformer(CONFIG, 50, sharing), np.full((1, 64, 8), 7)

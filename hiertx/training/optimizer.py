@@ -41,6 +41,7 @@ class Optimizer:
     branch_rate: float = 1.0
     custom: MakeOptimizer | None = None
     dtype: str = "float32"  # of Muon's matmuls
+    one_route: bool = False  # whether all of a batch's groups are known to take the same blocks
 
     @classmethod
     def of(cls, config: TrainConfig, custom: MakeOptimizer | None, dtype: str) -> "Optimizer":
@@ -110,7 +111,8 @@ def apply_gradients(
         route, count = sharing.chosen(unit, routes).ravel(), sharing.unit_blocks(unit)
         gradient = jax.tree.map(lambda each, like: each.reshape(len(route), *like.shape[1:]), gradient, stack[0])
         # Spare slots point past the stack, so the scatter drops them.
-        slots = sum(min(len(routes), sharing.block_counts[column]) for column in sharing.cuts(unit))
+        different_routes = 1 if optimizer.one_route else len(routes)
+        slots = sum(min(different_routes, sharing.block_counts[column]) for column in sharing.cuts(unit))
         touched, slot_of_group = jnp.unique(route, return_inverse=True, size=slots, fill_value=count)
         summed = jax.tree.map(lambda each: jax.ops.segment_sum(each, slot_of_group, slots), gradient)
         weights, state = update(unit, take(stack, touched), summed, rate * optimizer.branch_rate)

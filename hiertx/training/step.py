@@ -77,7 +77,8 @@ class Recipe:
 
     def before_branching(self) -> "Recipe":
         """For `train.shared_first`, in which the blocks that will become branches train like all other weights."""
-        optimizer = dataclasses.replace(self.optimizer, branch_rate=1.0)
+        # Only Muon spends enough on idle blocks to pay for compiling a second step.
+        optimizer = dataclasses.replace(self.optimizer, branch_rate=1.0, one_route=self.optimizer.name == "muon")
         return dataclasses.replace(self, optimizer=optimizer, branch_dropout=0.0)
 
     @property
