@@ -14,7 +14,6 @@ import numpy as np
 from jaxtyping import Float
 
 from hiertx.analysis.clustering import average_linkage
-from hiertx.analysis.layer_scores import Square
 from hiertx.analysis.sentences import FEWEST_SENTENCES
 from hiertx.data.keys import sentence_key
 from hiertx.data.text import Pair
@@ -24,6 +23,7 @@ from hiertx.inference.gradients import Part, gradient_sketches, parts_of
 from hiertx.inference.model import Model
 from hiertx.inference.scores import evenly_spaced
 from hiertx.languages.codes import Direction
+from hiertx.languages.grouping import Square
 from hiertx.languages.tree import Tree
 
 log = logging.getLogger(__name__)

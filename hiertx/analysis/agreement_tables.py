@@ -7,8 +7,9 @@ import numpy as np
 
 from hiertx.analysis.agreement import Agreement
 from hiertx.analysis.findings import Findings
-from hiertx.analysis.layer_scores import Square, pairs_of
+from hiertx.analysis.layer_scores import pairs_of
 from hiertx.analysis.tables import Row, rank_correlation
+from hiertx.languages.grouping import Square
 
 
 def gradient_rows(findings: Findings) -> Iterator[Row]:

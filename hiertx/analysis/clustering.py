@@ -10,9 +10,10 @@ from scipy.cluster import hierarchy
 from scipy.linalg import orthogonal_procrustes
 from sklearn.manifold import spectral_embedding
 
-from hiertx.analysis.layer_scores import LayerScores, Measure, Square, layer_scores, pairs_of
+from hiertx.analysis.layer_scores import LayerScores, Measure, layer_scores, pairs_of
 from hiertx.analysis.views import View
 from hiertx.languages import codes
+from hiertx.languages.grouping import Square
 from hiertx.languages.linkage import Merges, members_of, tree_of
 from hiertx.languages.tree import Tree, linguistic_tree
 

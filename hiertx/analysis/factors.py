@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial.distance import squareform
 
-from hiertx.analysis.layer_scores import Square, pairs_of
+from hiertx.analysis.layer_scores import pairs_of
 from hiertx.analysis.views import UNKNOWN
+from hiertx.languages.grouping import Square
 
 PERMUTATIONS = 999
 # Related languages often share a script, and a branch lies inside a family, so each factor is also tested with this

@@ -10,11 +10,10 @@ from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
 from hiertx.analysis.views import Stack
+from hiertx.languages.grouping import Square
 from hiertx.model.sharding import to_host
 from hiertx.similarity import matrices
 from hiertx.similarity.precision import as_float32
-
-Square = Float[np.ndarray, "languages languages"]
 
 
 @dataclass(frozen=True)

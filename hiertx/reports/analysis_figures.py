@@ -9,9 +9,10 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from hiertx.analysis.clustering import FEWEST_FOR_A_MAP, Points, leaf_order, spectral_maps
 from hiertx.analysis.findings import Findings, Measured
-from hiertx.analysis.layer_scores import LayerScores, Square, pairs_of
+from hiertx.analysis.layer_scores import LayerScores, pairs_of
 from hiertx.analysis.tables import Row
 from hiertx.analysis.views import FACTORS
+from hiertx.languages.grouping import Square
 from hiertx.reports.agreement import parts_figure
 from hiertx.reports.plotting import (
     LONGEST_SIDE,

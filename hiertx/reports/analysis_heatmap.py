@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from hiertx.analysis.layer_scores import LayerScores, Square
+from hiertx.analysis.layer_scores import LayerScores
+from hiertx.languages.grouping import Square
 from hiertx.reports.plotting import MOST_NAMED
 
 

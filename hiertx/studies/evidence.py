@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hiertx.analysis.findings import Findings
-from hiertx.analysis.layer_scores import Square, pairs_of
+from hiertx.analysis.layer_scores import pairs_of
 from hiertx.config import ModelConfig
+from hiertx.languages.grouping import Square
 from hiertx.model.sharing import Sharing
 from hiertx.training.proposal import Evidence
 
