@@ -263,6 +263,7 @@ def test_the_loop_branches_without_a_jump_and_compares_equal_training(tmp_path, 
     assert (costs["shared"][0], costs["full"][0]) == ("12", "20")
     written = hiertx.get_config(tmp_path / "results" / "plan.py")
     assert hiertx.tree(written).routes == routes
+    assert hiertx.tree(tmp_path / "results" / "tree.py").routes == Workdir(tmp_path / "tree").routes() != routes
     assert (written.train.steps, written.train.shared_first, written.data.dir) == (20, 0.6, str(corpus))
     assert "other settings" in refusal("loop", *flags, "--config.train.steps=30")
 

@@ -67,7 +67,7 @@ def study_says(bleu, seeds=(0,), split="dev", scored=slice(None), **recorded):
 def loop_says(full, planned, linguistic=None):
     plan = loop_plan(Request(DIRECTIONS), None, 1)
     bleu = {"shared": full, "full": full, "plan": planned, "linguistic tree": linguistic or full}
-    return LoopReport(plan, [(run, record_of(run, bleu)) for run in plan.runs], "").answer.paragraphs
+    return LoopReport(plan, [(run, record_of(run, bleu)) for run in plan.runs], {}).answer.paragraphs
 
 
 def test_a_clear_gain_over_three_seeds_has_no_caveat_but_the_split():
@@ -170,7 +170,7 @@ def test_the_loop_recommends_only_a_clear_gain_and_then_names_the_extra_paramete
 def test_the_loop_prefers_the_linguistic_tree_only_where_that_is_clearly_better(planned, linguistic, followed):
     said = loop_says(30, planned, linguistic)
     assert said["Next"].startswith(f"Follow the {followed}.") and "3.0 times the parameters" in said["Next"]
-    assert "the linguistic tree, which has" in said["Found"] and ("plan.py" in said["Next"]) == (followed == "plan")
+    assert "the linguistic tree, which has" in said["Found"] and f"results/{followed.split()[-1]}.py" in said["Next"]
 
 
 HOSTILE = "<script>x</script>[red]"

@@ -12,8 +12,8 @@ from hiertx.errors import UserError
 from hiertx.inference.model import Model
 from hiertx.languages.codes import parse_directions
 from hiertx.reports.analysis_report import AnalysisReport, workdir_folder
-from hiertx.reports.loop_report import LoopReport
-from hiertx.reports.plan_file import plan_file
+from hiertx.reports.loop_report import PLAN_FILE, TREE_FILE, LoopReport
+from hiertx.reports.plan_file import ABOUT_THE_PLAN, ABOUT_THE_TREE, plan_file
 from hiertx.reports.robustness import RobustnessReport, robustness_folder
 from hiertx.reports.study_report import StudyReport, results_folder
 from hiertx.store.checkpoints import Checkpoints
@@ -21,7 +21,7 @@ from hiertx.store.workdir import Workdir
 from hiertx.studies.plan import Plan, make_plan, shard
 from hiertx.studies.robustness import Settings, Study
 from hiertx.studies.runner import Runner
-from hiertx.studies.tree_loop import loop_folders, loop_plan
+from hiertx.studies.tree_loop import LINGUISTIC, loop_folders, loop_plan
 from hiertx.training.proposal import BUDGET
 
 
@@ -97,10 +97,15 @@ def loop(
     """
     branched = Workdir(workdir)
     plan = loop_plan(request_of(config), _prefix(multiway), beam, workdir, budget)
-    runner = Runner(plan, branched.root, loop_folders(branched.root), keep_stale, on_analysis=_save_analysis)
+    folders = loop_folders(branched.root)
+    runner = Runner(plan, branched.root, folders, keep_stale, on_analysis=_save_analysis)
     folder = results_folder(None, branched.root)
     runner.run_all()
-    comparison = LoopReport(plan, runner.finished(), plan_file(plan.whole_run, branched))
+    configs = {PLAN_FILE: plan_file(plan.whole_run, branched, ABOUT_THE_PLAN)}
+    # It is left out of some loops, and a user may have deleted it once it was scored.
+    if (of_the_tree := Workdir(folders[LINGUISTIC])).is_prepared():
+        configs[TREE_FILE] = plan_file(plan.whole_run, of_the_tree, ABOUT_THE_TREE)
+    comparison = LoopReport(plan, runner.finished(), configs)
     return LoopResult(_states(plan, runner), comparison, comparison.save(folder), branched)
 
 

@@ -1,7 +1,7 @@
 """What the loop found, and what it recommends."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hiertx.analysis.tables import Row
 from hiertx.reports.answer import Answer, counted
@@ -12,7 +12,7 @@ from hiertx.studies.plan import Plan, Run
 from hiertx.studies.records import Record
 from hiertx.studies.tree_loop import FULL, GIVEN, LINGUISTIC, PLAN
 
-PLAN_FILE = "plan.py"
+PLAN_FILE, TREE_FILE = "plan.py", "tree.py"
 _OUTCOMES = {
     Verdict.HIGHER: "scored higher than",
     Verdict.LOWER: "scored lower than",
@@ -24,16 +24,16 @@ _OUTCOMES = {
 class LoopReport(StudyReport):
     title = "What should these languages share?"
 
-    def __init__(self, plan: Plan, finished: Sequence[tuple[Run, Record]], plan_file: str) -> None:
+    def __init__(self, plan: Plan, finished: Sequence[tuple[Run, Record]], configs: Mapping[str, str]) -> None:
         super().__init__(plan, finished)
-        self._plan_file, self._facts = plan_file, StudyFacts(plan, self._cells, self.tables)
+        self._configs, self._facts = configs, StudyFacts(plan, self._cells, self.tables)
         self._bleu = {row["system"]: row["bleu"] for row in self._facts.systems}
         self._over_full = {row["system"]: row for row in self._facts.differences}
         self._tree = next((name for name in (LINGUISTIC, GIVEN) if name in self._bleu), None)
         self._over_tree = difference_between(self._cells, PLAN, self._tree) if self._tree else None
 
     def other_files(self) -> dict[str, str]:
-        return {PLAN_FILE: self._plan_file}
+        return dict(self._configs)
 
     @functools.cached_property
     def _choice(self) -> str:
@@ -89,8 +89,8 @@ class LoopReport(StudyReport):
     def _next_step(self) -> str:
         if remedy := self._facts.remedy_for_saturation():
             return remedy
-        config = f"results/{PLAN_FILE}" if self._choice != self._tree else "your config"
-        return f"{self.recommendation} To be surer, give {config} to hiertx study with three seeds."
+        config = TREE_FILE if self._choice == self._tree else PLAN_FILE
+        return f"{self.recommendation} To be surer, give results/{config} to hiertx study with three seeds."
 
 
 def _interval(other: str, difference: Row) -> str:

@@ -1,4 +1,4 @@
-"""The loop's plan as a config file, with the groups of each layer in its comments."""
+"""The loop's branched models as config files, with the groups of each layer in its comments."""
 
 import textwrap
 from collections.abc import Mapping
@@ -11,11 +11,13 @@ from hiertx.studies.rows import rows_in
 from hiertx.training.proposal import BLOCK_KEYS, SIDES, TREE_KEYS, pairs_by_language
 
 _COMMENT_WIDTH = 120
-_TEMPLATE = '''"""What each layer should share, as `hiertx loop` planned it. `hiertx train` and `study` take it.
+ABOUT_THE_PLAN = """What each layer should share, as `hiertx loop` planned it. `hiertx train` and `study` take it.
 
 Languages that have too little text for blocks of their own joined those that the shared model found most like them.
 The budget then went to the layers in which the groups' gradients conflict most. ../shared/analysis has those figures.
-
+"""
+ABOUT_THE_TREE = "The tree that `hiertx loop` compared its plan with. `hiertx train` and `study` take it.\n"
+_TEMPLATE = '''"""{about}
 A side's blocks are counted for each layer, from the first to the last, and 1 shares a layer among all. Raise a count to
 part the next group, or move a language in a tree. `hiertx tree --config=THIS_FILE` shows the result.
 """
@@ -34,10 +36,12 @@ def get_config() -> ConfigDict:
 '''
 
 
-def plan_file(whole_run: Mapping[str, Any], planned: Workdir) -> str:
-    """`planned` is the workdir of the plan's model. Values are written by `repr`, so that no text becomes code."""
-    config, routes, sizes = planned.config(), planned.routes(), planned.corpus().pairs
-    values, lines, written = config.flat(), [], {"model.sharing", "model.tree"}
+def plan_file(whole_run: Mapping[str, Any], branched: Workdir, about: str) -> str:
+    """Values are written by `repr`, so that no text becomes code."""
+    config, routes, sizes = branched.config(), branched.routes(), branched.corpus().pairs
+    values, lines, written = config.flat(), [], {"model.sharing"}
+    if all(values[key] for key in TREE_KEYS.values()):
+        written.add("model.tree")
     for side in SIDES:
         keys = (BLOCK_KEYS[side], TREE_KEYS[side])
         lines += ["", *_comments(side, getattr(routes, side), pairs_by_language(sizes, side))]
@@ -50,7 +54,7 @@ def plan_file(whole_run: Mapping[str, Any], planned: Workdir) -> str:
     if rows := rows_in(whole_run):
         rest.append(_assignment("study", {"rows": {name: tuple(span) for name, span in rows.items()}}))
     sections: dict[str, dict] = {key.partition(".")[0]: {} for key in plain if "." in key}
-    return _TEMPLATE.format(sections=sections, sharing="\n".join(lines) + "\n", rest="\n".join(rest))
+    return _TEMPLATE.format(about=about, sections=sections, sharing="\n".join(lines) + "\n", rest="\n".join(rest))
 
 
 def _assignment(key: str, value: object) -> str:

@@ -65,7 +65,9 @@ def loop_plan(
     plan = make_plan(Request(own | of_study | study), open_keys=open_keys)
     shared_first = 0.0 if is_shared_already else train.shared_first or _SHARED_FIRST
     rows = {key: value for key, value in of_study.items() if key.startswith("study.rows")}
-    return LoopPlan(**vars(plan), whole_run=own | rows | {"train.shared_first": shared_first})
+    # The first phase does not cool down.
+    schedule = {"train.shared_first": shared_first, "train.cooldown": min(train.cooldown, round(1 - shared_first, 6))}
+    return LoopPlan(**vars(plan), whole_run=own | rows | schedule)
 
 
 def _has_own_tree(values: Mapping[str, Any]) -> bool:
