@@ -22,8 +22,8 @@ def get_config(variant: str | None = None) -> ConfigDict:
     data.directions = ""  # as in "tr-de,az-de"
     data.vocab_size = None
     data.max_length = 0  # tokens in a packed row; 0 chooses it from the corpus
-    data.shares = "size"  # no oversampling; "temperature" and "equal" favour small directions
-    data.temperature = 5.0  # of the vocabulary's sample, and of the batches if shares is "temperature"
+    data.shares = None  # "size" does not oversample; "temperature" and "equal" favour small directions
+    data.temperature = None  # of the vocabulary's sample, and of the batches if shares is "temperature"
 
     config.model = model = ConfigDict()
     model.sharing = variant
@@ -45,7 +45,7 @@ def get_config(variant: str | None = None) -> ConfigDict:
     train.steps = None
     train.shared_first = 0.6  # the share of the steps before the tree branches
     train.batch_tokens = None
-    train.groups = 4
+    train.groups = None
     train.optimizer = None
     train.learning_rate = None
     train.weight_decay = None

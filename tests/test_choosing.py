@@ -35,7 +35,7 @@ def default(folder, directions, *flags):
 
 def chosen(tokens, accelerators=0, **stated):
     stated = {key.replace("_", ".", 1): value for key, value in stated.items()}
-    found = survey.Survey(tokens // 15, tokens, {"en": tokens, "de": tokens}, {})
+    found = survey.Survey(tokens // 15, tokens, tokens, {"en": tokens, "de": tokens}, {})
     wanted = [key for key in CHOSEN_KEYS if key not in stated]
     return Config().updated(chosen_values(wanted, stated, found, accelerators) | stated)
 
@@ -69,20 +69,22 @@ def test_a_small_corpus_gets_much_weight_decay_unless_there_is_a_parent_to_keep(
 
 
 def test_tokens_are_dropped_only_from_the_long_sentences_of_a_small_corpus():
-    def of(pairs, tokens, **stated):
+    def of(pairs, tokens, source_tokens=468_000, **stated):
         wanted = [key for key in CHOSEN_KEYS if key not in stated]
-        return chosen_values(wanted, stated, survey.Survey(pairs, tokens, {}, {}), 0)
+        return chosen_values(wanted, stated, survey.Survey(pairs, source_tokens, tokens, {}, {}), 0)
 
     # Multi30k's size, and the recipe that was measured on it.
     measured = {"model.token_dropout": 0.1, "model.dropout": 0.15, "train.weight_decay": 0.3, "train.steps": 3500}
     assert measured.items() <= of(29_000, 549_316).items()
     assert of(50_000, 549_316)["model.token_dropout"] == of(29_000, 1_100_000)["model.token_dropout"] == 0
+    # Short sentences, into a script of three bytes a letter.
+    assert of(29_000, 725_000, source_tokens=290_000)["model.token_dropout"] == 0
     assert of(29_000, 549_316, **{"model.token_dropout": 0.0})["model.dropout"] == 0.2
     assert of(29_000, 549_316, **{"model.dropout": 0.0})["model.token_dropout"] == 0
 
 
 def test_the_same_amount_of_text_gets_more_pieces_if_it_is_in_many_languages():
-    few, many = (survey.Survey(1, 1, dict.fromkeys(range(count), 900_000 // count), {}) for count in (2, 13))
+    few, many = (survey.Survey(1, 1, 1, dict.fromkeys(range(count), 900_000 // count), {}) for count in (2, 13))
     assert (fitting_size(few, "bpe"), fitting_size(many, "bpe")) == (4000, 8000)
 
 

@@ -16,6 +16,8 @@ from hiertx.analysis.findings import Findings, Subject
 from hiertx.analysis.layer_scores import Measure, pairs_of
 from hiertx.api.configs import request_of
 from hiertx.config import Config, Request
+from hiertx.data.recipes import plain_shares, reserves_groups
+from hiertx.data.sampling import Sampler
 from hiertx.data.survey import Survey
 from hiertx.inference.gradients import Part
 from hiertx.languages import newick
@@ -28,9 +30,10 @@ from hiertx.store.workdir import Workdir
 from hiertx.studies.derived import usable_signals
 from hiertx.studies.evidence import evidence_for
 from hiertx.studies.open_keys import OpenKeys
+from hiertx.studies.plan import make_plan
 from hiertx.studies.tree_loop import PLAN, loop_plan
 from hiertx.training.choosing import CHOSEN_KEYS
-from hiertx.training.proposal import Evidence, Planner
+from hiertx.training.proposal import TREE_KEYS, Evidence, Planner
 from hiertx.training.resolving import chosen_values, resolved
 
 RELATIVES = {"es": "pt", "sv": "da", "id": "ms", "tr": "az", "ru": "pl", "fa": "ur"}
@@ -143,6 +146,12 @@ def test_the_loop_needs_no_lineage_and_names_a_tree_that_it_was_given():
     assert systems()[-1] == PLAN and systems(**{"model.tree": "(qaa,qab,en);"})[-2:] == [PLAN, "given tree"]
 
 
+def test_a_plan_file_cools_down_as_the_loop_did():
+    plan = loop_plan(Request({"data.directions": "tr-en,az-en", "train.steps": 1000, "train.cooldown": 0.8}), None, 1)
+    branched = plan.runs[-1].config.train
+    assert plan.whole_run["train.cooldown"] * 1000 == branched.cooldown * branched.steps == 400
+
+
 @pytest.mark.parametrize("budget", ["1", "nan", "inf", "-2"])
 def test_a_budget_with_no_room_is_refused(tmp_path, corpus, budget):
     assert "must be over 1" in refusal("loop", *train_flags(tmp_path, corpus, {}), f"--budget={budget}")
@@ -150,19 +159,46 @@ def test_a_budget_with_no_room_is_refused(tmp_path, corpus, budget):
 
 def test_a_plan_file_keeps_a_users_text_as_text(tmp_path, short_run):
     folder = '"""\n{x}\'; raise SystemExit #\\'
-    text = plan_file({"data.dir": folder, "seed": 3, "study.rows.tr-en": [0, 5]}, Workdir(short_run))
+    text = plan_file({"data.dir": folder, "seed": 3, "study.rows.tr-en": [0, 5]}, Workdir(short_run), "")
     (tmp_path / "plan.py").write_text(text, encoding="utf-8")
     config = hiertx.get_config(tmp_path / "plan.py")
     assert (config.data.dir, config.seed, config.study.rows["tr-en"]) == (folder, 3, (0, 5))
 
 
-def default_for(sizes, pattern="en-{}", **stated):
+def default_config(sizes, pattern="en-{}", tokens_in_a_line=10, **stated):
     directions = parse_directions(",".join(map(pattern.format, sizes)))
-    pairs = sum(sizes.values())
-    found = Survey(pairs, 10 * pairs, {"en": 10 * pairs}, {}, dict(zip(directions, sizes.values(), strict=True)))
+    pairs, by_direction = sum(sizes.values()), dict(zip(directions, sizes.values(), strict=True))
+    found = Survey(pairs, 10 * pairs, round(tokens_in_a_line * pairs), {"en": 10 * pairs}, {}, by_direction)
     wanted = [key for key in CHOSEN_KEYS if key not in stated]
-    model = Config().updated(chosen_values(wanted, stated, found, 0) | stated).model
-    return model, build_routes(model, *zip(*directions, strict=True))
+    chosen = chosen_values(wanted, stated, found, 0)
+    return Config().updated(chosen | stated | {"data.directions": ",".join(map(str, directions))})
+
+
+def default_for(sizes, pattern="en-{}", **stated):
+    config = default_config(sizes, pattern, **stated)
+    return config.model, build_routes(config.model, *zip(*parse_directions(config.data.directions), strict=True))
+
+
+def test_the_default_for_the_twelve_targets_is_the_system_that_the_study_measured():
+    (measured,) = (run for run in make_plan(request_of("sharing:long")).runs if run.system == "tapered")
+    default = default_config(SIZES, tokens_in_a_line=12.68, **{"data.vocab_size": 8000})
+    steps = measured.parent.config.train.steps + measured.config.train.steps
+    assert default.train.steps == steps and default.train.cooldown * steps == measured.config.train.steps
+    assert default.train.weight_decay == pytest.approx(measured.config.train.weight_decay, abs=0.011)
+    of_the_phases = {"train.steps", "train.cooldown", "train.continue_schedule", "train.validate_every"}
+    chosen = set(CHOSEN_KEYS) - of_the_phases - {"train.weight_decay", *TREE_KEYS.values(), "model.encoder_blocks"}
+    assert {key: default.flat()[key] for key in chosen} == {key: measured.config.flat()[key] for key in chosen}
+    assert hiertx.tree(default.flat()).routes.decoder.table == hiertx.tree(measured.config.flat()).routes.decoder.table
+
+
+@pytest.mark.parametrize("count", [5, 8, 9])
+def test_the_default_oversamples_small_targets_without_making_them_equal_and_never_sources(count):
+    sizes = dict(list(SIZES.items())[-count:]) | {"ur": 40_000}
+    config = default_config(sizes)
+    shares = plain_shares(config, list(sizes.values()))
+    dealt = Sampler([1] * count, shares, config.train.groups, 1, 0, reserves_groups(config)).shares
+    assert dealt[-1] / dealt[-2] == pytest.approx(40**0.5, rel=0.1)
+    assert default_config(sizes, "{}-en").data.shares == "size"
 
 
 def test_the_default_puts_each_small_language_beside_its_large_relative():

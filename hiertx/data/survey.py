@@ -19,6 +19,7 @@ class Survey:
     """Tokens are estimated from bytes, since there is no vocabulary yet."""
 
     pairs: int
+    source_tokens: int
     target_tokens: int
     # Of each language, on either side. Text that several directions have counts once.
     tokens: Mapping[str, int]
@@ -31,12 +32,12 @@ class Survey:
 
 
 # What a model is sized for when there is no corpus to read.
-SMALL_CORPUS = Survey(pairs=10_000, target_tokens=120_000, tokens={}, samples={})
+SMALL_CORPUS = Survey(pairs=10_000, source_tokens=120_000, target_tokens=120_000, tokens={}, samples={})
 
 
 def survey(sources: Sources, directions: Sequence[Direction], spans: Mapping[Direction, Span]) -> Survey:
     """`spans` are the rows that a study keeps of some directions."""
-    sizes, target_tokens = {}, 0.0
+    sizes, source_tokens, target_tokens = {}, 0.0, 0.0
     tokens: dict[str, int] = defaultdict(int)
     samples: dict[str, dict[str, None]] = defaultdict(dict)
     for direction in directions:
@@ -47,11 +48,12 @@ def survey(sources: Sources, directions: Sequence[Direction], spans: Mapping[Dir
         for code, sentences in zip(direction, zip(*sample, strict=True), strict=False):
             mean_bytes = sum(len(each.encode()) for each in sentences) / len(sentences)
             own = count * (mean_bytes / _BYTES_PER_TOKEN + 1)
+            source_tokens += own if code == direction.source else 0
             target_tokens += own if code == direction.target else 0
             tokens[code] = max(tokens[code], round(own))
             samples[code] |= dict.fromkeys(sentences)
     listed = {code: list(each) for code, each in samples.items()}
-    return Survey(sum(sizes.values()), round(target_tokens), dict(tokens), listed, sizes)
+    return Survey(sum(sizes.values()), round(source_tokens), round(target_tokens), dict(tokens), listed, sizes)
 
 
 def _sampled(sources: Sources, direction: Direction, most: int) -> tuple[int, list[Pair]]:

@@ -6,6 +6,8 @@ from hiertx.store.workdir import Workdir
 
 DEFAULT_RECIPE: dict[str, Any] = {
     "data.vocab_size": 2000,
+    "data.shares": "size",
+    "data.temperature": 5.0,
     "model.sharing": "tree",
     "model.source_tree": "",
     "model.target_tree": "",
@@ -20,6 +22,7 @@ DEFAULT_RECIPE: dict[str, Any] = {
     "model.token_dropout": 0.0,
     "train.steps": 3000,
     "train.batch_tokens": 2048,
+    "train.groups": 4,
     "train.validate_every": 500,
     "train.optimizer": "adafactor",
     "train.learning_rate": 0.008,

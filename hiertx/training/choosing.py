@@ -1,7 +1,7 @@
 """The recipe that `configs/default.py` leaves open: a value for each key that is `None`, from the corpus and device.
 
-experiments/defaults/README.md says what the rules were tuned on. No rule reads `train.steps`, so a run that is extended
-later equals one that was long from the start.
+experiments/defaults and experiments/sharing say what the rules were tuned on. No rule reads `train.steps`, so a run
+that is extended later equals one that was long from the start.
 """
 
 import math
@@ -13,11 +13,11 @@ from hiertx.training.default_sharing import ASKS_FOR_A_TREE, SHARING_KEYS, chose
 from hiertx.training.vocabulary_size import fitting_size
 
 CHOSEN_KEYS = (
-    "data.vocab_size",
+    *("data.vocab_size", "data.shares", "data.temperature"),
     *("model.width", "model.ffn_width", "model.heads", "model.encoder_layers", "model.decoder_layers"),
     *("model.dropout", "model.token_dropout"),
     *SHARING_KEYS,
-    *("train.steps", "train.batch_tokens", "train.validate_every"),
+    *("train.steps", "train.batch_tokens", "train.groups", "train.validate_every"),
     *("train.optimizer", "train.learning_rate", "train.weight_decay", "train.warmup_steps", "train.cooldown"),
 )
 # The keys whose values the rules read.
@@ -46,6 +46,7 @@ _TOKENS_THAT_NEED_LITTLE_DROPOUT = 1_000_000
 # A shorter sentence loses too much of its meaning with each token that is dropped.
 _TOKENS_IN_A_LONG_SENTENCE = 15
 LEAST_DECAY, _MOST_DECAY = 0.1, 1.0
+_USUAL_GROUPS, _MORE_GROUPS = 4, 8
 _NARROWEST, _HEAD_WIDTH, _FEWEST_HEADS = 128, 64, 4
 
 
@@ -55,7 +56,7 @@ def choices(found: Survey, accelerators: int, stated: Mapping[str, Any]) -> dict
     size = [each for each in sizes if each.from_tokens <= found.target_tokens][-1]
     values = _shape(size, stated)
     values["data.vocab_size"] = stated.get("data.vocab_size") or fitting_size(found, stated["data.vocab_type"])
-    values |= _dropouts(found, stated)
+    values |= _dropouts(found, stated) | _balance(found)
     # A run that has a parent may train on only some of its languages.
     values |= chosen_sharing({} if stated[HAS_PARENT] else found.sizes, {**values, **stated})
     batch_tokens = stated.get("train.batch_tokens", size.batch_tokens)
@@ -63,13 +64,28 @@ def choices(found: Survey, accelerators: int, stated: Mapping[str, Any]) -> dict
     values |= {"train.batch_tokens": batch_tokens, "train.steps": steps}
     values["train.validate_every"] = max(500, _rounded(steps / 20))
     values["train.warmup_steps"] = min(4000, max(400, _rounded(steps / 25)))
-    return values | _optimizer(values, found.target_tokens, accelerators, stated)
+    return values | _optimizer(values, found, accelerators, stated)
+
+
+def _has_many_targets(found: Survey) -> bool:
+    return len({direction.target for direction in found.sizes}) > _USUAL_GROUPS
+
+
+def _balance(found: Survey) -> dict[str, Any]:
+    """A small source is carried by its relatives, but a small target among many is not learned unless oversampled."""
+    if not _has_many_targets(found):
+        return {"data.shares": "size", "data.temperature": 5.0, "train.groups": _USUAL_GROUPS}
+    # With a group for every direction, each would get an equal share whatever the temperature.
+    groups = _MORE_GROUPS if len(found.sizes) > _MORE_GROUPS else _USUAL_GROUPS
+    return {"data.shares": "temperature", "data.temperature": 2.0, "train.groups": groups}
 
 
 def _dropouts(found: Survey, stated: Mapping[str, Any]) -> dict[str, float]:
     """Token dropout takes over a part of the other's work. A user who sets `model.dropout` gets none on top of it."""
-    is_small = found.target_tokens < _TOKENS_THAT_NEED_LITTLE_DROPOUT
-    has_long_sentences = found.target_tokens >= _TOKENS_IN_A_LONG_SENTENCE * found.pairs
+    enough = _MIDDLING_TOKENS if _has_many_targets(found) else _TOKENS_THAT_NEED_LITTLE_DROPOUT
+    is_small = found.target_tokens < enough
+    # Tokens are estimated from bytes, so one side alone can look long for its script's sake.
+    has_long_sentences = min(found.source_tokens, found.target_tokens) >= _TOKENS_IN_A_LONG_SENTENCE * found.pairs
     is_open = "model.dropout" not in stated and not stated[HAS_PARENT]
     suits_token_dropout = is_open and is_small and has_long_sentences
     of_tokens = stated.get("model.token_dropout", 0.1 if suits_token_dropout else 0.0)
@@ -100,19 +116,19 @@ def _tokens_to_train(corpus_tokens: int, accelerators: int) -> float:
     return corpus_tokens * min(max(passes, 1), 40)
 
 
-def _optimizer(
-    model: Mapping[str, Any], corpus_tokens: int, accelerators: int, stated: Mapping[str, Any]
-) -> dict[str, Any]:
+def _optimizer(model: Mapping[str, Any], found: Survey, accelerators: int, stated: Mapping[str, Any]) -> dict[str, Any]:
     # Muon multiplies whole matrices again and again. If a mesh has split them, it moves many times the bytes.
     name = stated.get("train.optimizer", "muon" if accelerators <= 1 else "adafactor")
     is_muon = name == "muon"
     rate = (0.012 if is_muon else 0.008) * min(1, _NARROWEST / model["model.width"])
-    decay = _weight_decay(corpus_tokens, stated[HAS_PARENT], drops_tokens=model["model.token_dropout"] > 0)
+    decay = _weight_decay(found.target_tokens, stated[HAS_PARENT], drops_tokens=model["model.token_dropout"] > 0)
+    # Many targets have much to learn apart, so the rate stays up until they branch.
+    long_cooldown = 0.4 if _has_many_targets(found) else 0.8
     return {
         "train.optimizer": name,
         "train.learning_rate": float(f"{rate:.2g}"),
         "train.weight_decay": decay if is_muon else 0.0,
-        "train.cooldown": 0.8 if is_muon else 0.3,
+        "train.cooldown": long_cooldown if is_muon else 0.3,
     }
 
 
