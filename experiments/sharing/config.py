@@ -58,6 +58,8 @@ _TRIALS: Mapping[str, Keys] = {
     "full, by size": _FULL | {"data.shares": "size"},
     "relatives": _BY_PAIR,
     "strangers": _BY_PAIR | _strangers(3),
+    # With the two above, these put each small language beside each large one.
+    **{f"strangers, {shift} along": _BY_PAIR | _strangers(shift) for shift in (1, 2, 4, 5)},
     "tapered": _TAPERED,
     "private layer": {"model.decoder_blocks": "1,1,1,12"},
     "relatives, rank 10": _LOW_RANK,
