@@ -48,6 +48,18 @@ _BY_PAIR: Keys = {"model.decoder_blocks": "6,6,6,6"}
 _TAPERED: Keys = {"model.decoder_blocks": "1,6,6,12"}
 _LOW_RANK: Keys = _BY_PAIR | {"model.branch_rank": 10}
 _LOW_RANK_TAPERED: Keys = _TAPERED | {"model.branch_rank": 7, "train.branch_rate": 2.0}
+_PRIVATE: Keys = {"model.decoder_blocks": "1,1,1,12"}
+_PLAN: Keys = {"derive_trees": True, "budget": 3}
+# Near what the default config chooses for one direction of 10,000 pairs, but as deep as the other systems.
+_ALONE: Keys = {
+    "data.vocab_size": 2000,
+    "model.dropout": 0.2,
+    "train.steps": 2000,
+    "train.validate_every": 2000,
+    "train.batch_tokens": 2048,
+    "train.weight_decay": 1.0,
+    "train.cooldown": 0.8,
+}
 
 _TRIALS: Mapping[str, Keys] = {
     "full": _FULL,
@@ -61,7 +73,7 @@ _TRIALS: Mapping[str, Keys] = {
     # With the two above, these put each small language beside each large one.
     **{f"strangers, {shift} along": _BY_PAIR | _strangers(shift) for shift in (1, 2, 4, 5)},
     "tapered": _TAPERED,
-    "private layer": {"model.decoder_blocks": "1,1,1,12"},
+    "private layer": _PRIVATE,
     "relatives, rank 10": _LOW_RANK,
     "tapered, rank 7": _LOW_RANK_TAPERED,
     "relatives, feed-forward": _BY_PAIR | {"model.routed_parts": "feed_forward"},
@@ -69,7 +81,7 @@ _TRIALS: Mapping[str, Keys] = {
     "tapered from the first layer": {"model.decoder_blocks": "6,6,6,12"},
     "relatives, half rate": _BY_PAIR | {"train.branch_rate": 0.5},
     "relatives, more dropout": _BY_PAIR | {"train.branch_dropout": 0.15},
-    "plan": {"derive_trees": True, "budget": 3},
+    "plan": _PLAN,
     "relatives, pulled": _BY_PAIR | {"train.pull": 1.0},
 }
 
@@ -91,16 +103,28 @@ def _long() -> dict[str, Keys]:
     """A longer run sees its text more often, so dropout is tuned again."""
     more = {"model.dropout": 0.15}
     trials = {"full": _FULL, "full, dropout 0.15": _FULL | more}
-    return _branched(_LONG, trials | {"tapered": _TAPERED, "tapered, dropout 0.15": _TAPERED | more})
+    trials |= {"tapered": _TAPERED, "tapered, dropout 0.15": _TAPERED | more}
+    spanish = _ALONE | {"bilingual": "en-es"}
+    alone = {"bilingual": spanish, "bilingual, less decay": spanish | {"train.weight_decay": 0.5}}
+    return _branched(_LONG, trials) | alone
 
 
-_VARIANTS = {"search": _search, "long": _long}
+def _final() -> dict[str, Keys]:
+    finalists = {"full": _FULL, "tapered": _TAPERED, "low rank": _LOW_RANK_TAPERED, "plan": _PLAN}
+    controls = {"strangers": _TAPERED | _strangers(3), "private layer": _PRIVATE}
+    return _branched(_LONG, finalists | controls)
+
+
+_VARIANTS = {"search": _search, "long": _long, "final": _final}
+_ON_DEV: Keys = {"split": "dev", "beam": 1}
+_ON_TEST: Keys = {"split": "test", "beam": 4, "seeds": (0, 1, 2)}
 
 
 def get_config(variant: str = "search") -> ConfigDict:
     if variant not in _VARIANTS:
         raise ValueError(f"the variants are {', '.join(_VARIANTS)}, not {variant!r}")
     systems = [{"name": name} | keys for name, keys in _VARIANTS[variant]().items()]
+    scoring = _ON_TEST if variant == "final" else _ON_DEV
     large = {f"en-{code}": _LARGE_ROWS for code in RELATIVES}
     rows = large | {f"en-{code}": _SMALL_ROWS for code in RELATIVES.values()}
     return ConfigDict(
@@ -123,6 +147,6 @@ def get_config(variant: str = "search") -> ConfigDict:
                 "patience": 0,
                 "validation_sentences": 200,
             },
-            "study": {"rows": rows, "beam": 1, "baselines": ("full",), "systems": systems},
+            "study": {"rows": rows, "baselines": ("full",), "systems": systems} | scoring,
         }
     )
