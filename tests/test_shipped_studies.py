@@ -4,30 +4,17 @@ import re
 import tomllib
 
 import pytest
+from shipped_studies import INTERVAL, RESULTS, SCOPES, routes_of, runs_of, saved, table_rows
 from support import ROOT, succeeds
 
 from hiertx.api.configs import read_request
 from hiertx.data.recipes import build_streams
 from hiertx.languages import newick
 from hiertx.languages.cuts import counted_table
-from hiertx.languages.routing import build_routes
 from hiertx.reports.csv_files import to_csv
 from hiertx.studies.comparison import cells_of, difference_rows, score_rows, system_rows
-from hiertx.studies.plan import make_plan
-from hiertx.studies.runner import Runner
 
-RESULTS = ROOT / "experiments"
-SCOPES = ("high-resource", "low-resource", "all")
 GRID_SYSTEMS = ("full", "tree", "down-weighted", "regularised")
-INTERVAL = "{difference:+.2f} ({low:+.2f} to {high:+.2f})"
-
-
-def runs_of(name):
-    return make_plan(read_request(name, [])).runs
-
-
-def routes_of(run):
-    return build_routes(run.config.model, *zip(*run.directions, strict=True))
 
 
 def test_the_wheel_has_each_experiments_config_under_its_name_and_none_of_its_results():
@@ -71,18 +58,6 @@ def test_the_trees_differ_in_who_shares_and_not_in_size():
     assert groups[0] == {"es fr it pt", "id jv ms tl", "az tr", "fi hu"}
     assert len(set(groups)) == 4
     assert all(sorted(len(each.split()) for each in group) == [2, 2, 4, 4] for group in groups)
-
-
-def saved(name):
-    finished = Runner(make_plan(read_request(name, [])), RESULTS / name.partition(":")[0]).finished()
-    assert len(finished) == len(runs_of(name))
-    return finished
-
-
-def table_rows(heading, study):
-    section = (RESULTS / study / "README.md").read_text().partition(f"# {heading}\n")[2].partition("\n#")[0]
-    lines = [line.replace("−", "-") for line in section.splitlines() if line.startswith("| ")]
-    return [[cell.replace("*", "").strip() for cell in line.split("|")[1:-1]] for line in lines]
 
 
 def test_every_saved_score_belongs_to_the_recipe_study():

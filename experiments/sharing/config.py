@@ -50,16 +50,6 @@ _LOW_RANK: Keys = _BY_PAIR | {"model.branch_rank": 10}
 _LOW_RANK_TAPERED: Keys = _TAPERED | {"model.branch_rank": 7, "train.branch_rate": 2.0}
 _PRIVATE: Keys = {"model.decoder_blocks": "1,1,1,12"}
 _PLAN: Keys = {"derive_trees": True, "budget": 3}
-# Near what the default config chooses for one direction of 10,000 pairs, but as deep as the other systems.
-_ALONE: Keys = {
-    "data.vocab_size": 2000,
-    "model.dropout": 0.2,
-    "train.steps": 2000,
-    "train.validate_every": 2000,
-    "train.batch_tokens": 2048,
-    "train.weight_decay": 1.0,
-    "train.cooldown": 0.8,
-}
 
 _TRIALS: Mapping[str, Keys] = {
     "full": _FULL,
@@ -104,9 +94,7 @@ def _long() -> dict[str, Keys]:
     more = {"model.dropout": 0.15}
     trials = {"full": _FULL, "full, dropout 0.15": _FULL | more}
     trials |= {"tapered": _TAPERED, "tapered, dropout 0.15": _TAPERED | more}
-    spanish = _ALONE | {"bilingual": "en-es"}
-    alone = {"bilingual": spanish, "bilingual, less decay": spanish | {"train.weight_decay": 0.5}}
-    return _branched(_LONG, trials) | alone
+    return _branched(_LONG, trials)
 
 
 def _final() -> dict[str, Keys]:

@@ -56,7 +56,7 @@ def with_signals(scores: pd.DataFrame, measured: pd.DataFrame) -> pd.DataFrame:
 
 
 def predictions(pairings: pd.DataFrame) -> pd.DataFrame:
-    """A row for each signal. Languages differ far more than their partners do, so each is measured from its own mean."""
+    """Languages differ far more than their partners do, so each is measured from its own mean."""
 
     def centred(chosen: pd.DataFrame) -> pd.DataFrame:
         columns = ["bleu", *SIGNALS]

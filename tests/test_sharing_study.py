@@ -1,0 +1,44 @@
+"""The page of experiments/sharing gives what its score files hold, and its controls are what it says."""
+
+import runpy
+
+import pandas as pd
+import pytest
+from shipped_studies import INTERVAL, RESULTS, SCOPES, routes_of, runs_of, saved, table_rows
+
+from hiertx.studies.comparison import cells_of, difference_rows
+
+FOLDER = RESULTS / "sharing"
+
+
+@pytest.mark.parametrize(
+    ("variant", "headings"), [("search", ["What to share", "How to train"]), ("long", ["Longer runs"])]
+)
+def test_the_page_gives_each_systems_gains_over_full_sharing(variant, headings):
+    shown = {row[0]: row[-3:] for heading in headings for row in table_rows(heading, "sharing")[1:]}
+    cells = cells_of([(run, record) for run, record in saved(f"sharing:{variant}") if run.system in {*shown, "full"}])
+    found = {(row["system"], row["direction"]): row for row in difference_rows(cells, ["full"])}
+    for system, given in shown.items():
+        large, small, every = (found[system, scope] for scope in SCOPES)
+        assert given == [f"{large['difference']:+.2f}", f"{small['difference']:+.2f}", INTERVAL.format(**every)]
+
+
+def test_the_page_gives_every_pairing_and_how_well_each_signal_predicts_it():
+    script = runpy.run_path(str(FOLDER / "signals.py"))
+    pairings = script["with_signals"](script["scores_by_partner"](), pd.read_csv(FOLDER / "signals.csv"))
+    (_, *large), *rows = table_rows("Which partner helps", "sharing")
+    shown = {(small, code): cell for small, *cells in rows for code, cell in zip(large, cells, strict=True)}
+    assert shown == {(each.small, each.large): f"{each.bleu:.1f}" for each in pairings.itertuples()}
+    shown = {
+        signal: list(map(float, cells)) for signal, *cells in table_rows("Which signal predicts that", "sharing")[1:]
+    }
+    assert shown == {signal: row.tolist() for signal, row in script["predictions"](pairings).round(2).iterrows()}
+
+
+def test_the_strangers_have_the_tapered_trees_shape_and_none_of_its_pairs():
+    decoders = {run.system: routes_of(run).decoder for run in runs_of("sharing:final") if not run.derive_trees}
+    relatives, strangers = (
+        {frozenset(decoders[system].members(1, block)) for block in range(6)} for system in ("tapered", "strangers")
+    )
+    assert decoders["strangers"].block_counts == decoders["tapered"].block_counts == (1, 6, 6, 12)
+    assert {len(pair) for pair in relatives | strangers} == {2} and not relatives & strangers
