@@ -1,4 +1,4 @@
-"""The loop's branched models as config files, with the groups of each layer in its comments."""
+"""The loop's branched models as config files, with the groups of each layer in their comments."""
 
 import textwrap
 from collections.abc import Mapping

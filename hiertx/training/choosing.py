@@ -72,7 +72,7 @@ def _has_many_targets(found: Survey) -> bool:
 
 
 def _balance(found: Survey) -> dict[str, Any]:
-    """A small source is carried by its relatives, but a small target among many is not learned unless oversampled."""
+    """Oversampling hurts a small source beside a large relative, but helps small targets among many."""
     if not _has_many_targets(found):
         return {"data.shares": "size", "data.temperature": 5.0, "train.groups": _USUAL_GROUPS}
     # With a group for every direction, each would get an equal share whatever the temperature.
@@ -122,7 +122,7 @@ def _optimizer(model: Mapping[str, Any], found: Survey, accelerators: int, state
     is_muon = name == "muon"
     rate = (0.012 if is_muon else 0.008) * min(1, _NARROWEST / model["model.width"])
     decay = _weight_decay(found.target_tokens, stated[HAS_PARENT], drops_tokens=model["model.token_dropout"] > 0)
-    # Many targets have much to learn apart, so the rate stays up until they branch.
+    # Many targets were measured with a cool-down that starts where they branch.
     long_cooldown = 0.4 if _has_many_targets(found) else 0.8
     return {
         "train.optimizer": name,
