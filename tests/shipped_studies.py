@@ -3,7 +3,6 @@
 from support import ROOT
 
 from hiertx.api.configs import read_request
-from hiertx.languages.routing import build_routes
 from hiertx.studies.plan import make_plan
 from hiertx.studies.runner import Runner
 
@@ -14,10 +13,6 @@ INTERVAL = "{difference:+.2f} ({low:+.2f} to {high:+.2f})"
 
 def runs_of(name):
     return make_plan(read_request(name, [])).runs
-
-
-def routes_of(run):
-    return build_routes(run.config.model, *zip(*run.directions, strict=True))
 
 
 def saved(name):

@@ -4,7 +4,7 @@ import runpy
 
 import pandas as pd
 import pytest
-from shipped_studies import INTERVAL, RESULTS, SCOPES, routes_of, runs_of, saved, table_rows
+from shipped_studies import INTERVAL, RESULTS, SCOPES, runs_of, saved, table_rows
 
 from hiertx.studies.comparison import cells_of, difference_rows
 
@@ -36,7 +36,7 @@ def test_the_page_gives_every_pairing_and_how_well_each_signal_predicts_it():
 
 
 def test_the_strangers_have_the_tapered_trees_shape_and_none_of_its_pairs():
-    decoders = {run.system: routes_of(run).decoder for run in runs_of("sharing:final") if not run.derive_trees}
+    decoders = {run.system: run.stated_routes().decoder for run in runs_of("sharing:final") if not run.derive_trees}
     relatives, strangers = (
         {frozenset(decoders[system].members(1, block)) for block in range(6)} for system in ("tapered", "strangers")
     )

@@ -4,7 +4,7 @@ import re
 import tomllib
 
 import pytest
-from shipped_studies import INTERVAL, RESULTS, SCOPES, routes_of, runs_of, saved, table_rows
+from shipped_studies import INTERVAL, RESULTS, SCOPES, runs_of, saved, table_rows
 from support import ROOT, succeeds
 
 from hiertx.api.configs import read_request
@@ -36,7 +36,7 @@ def test_the_grid_has_sixteen_paths_and_full_sharing_has_a_layer_for_each_block(
     trees = [run for run in runs.values() if run.system == "tree"]
     assert sum(len(run.directions) for run in trees) == 16
     for tree in trees:
-        routes, full = routes_of(tree), runs[tree.model, "full"].config.model
+        routes, full = tree.stated_routes(), runs[tree.model, "full"].config.model
         assert full.encoder_layers == sum(routes.encoder.block_counts)
         assert full.decoder_layers == sum(routes.decoder.block_counts)
 
@@ -45,7 +45,7 @@ def test_the_grid_has_sixteen_paths_and_full_sharing_has_a_layer_for_each_block(
 def test_an_epoch_of_the_grid_is_one_pass_over_the_largest_direction(name, epochs):
     for run in (run for run in runs_of(name) if run.system != "bilingual"):
         sizes, train = {each: stop - start for each, (start, stop) in run.rows.items()}, run.config.train
-        streams = build_streams(run.config, sizes, sizes, routes_of(run))
+        streams = build_streams(run.config, sizes, sizes, run.stated_routes())
         largest = max(streams, key=lambda stream: sizes[stream.route])
         seen = largest.share * train.sentences_per_direction * len(sizes) * train.steps
         assert seen / 9438 == pytest.approx(epochs, abs=0.03) and sizes[largest.data] == 9438
@@ -53,7 +53,7 @@ def test_an_epoch_of_the_grid_is_one_pass_over_the_largest_direction(name, epoch
 
 def test_the_trees_differ_in_who_shares_and_not_in_size():
     runs = [run for run in runs_of("trees") if "tree" in run.system and not run.derive_trees]
-    sides = [routes_of(run).encoder for run in runs]
+    sides = [run.stated_routes().encoder for run in runs]
     groups = [frozenset(" ".join(sorted(side.members(1, block))) for block in range(4)) for side in sides]
     assert groups[0] == {"es fr it pt", "id jv ms tl", "az tr", "fi hu"}
     assert len(set(groups)) == 4
@@ -165,7 +165,9 @@ def test_the_grid_page_gives_the_grids_gains_and_the_paths_that_improve(grid_gai
 
 
 def test_the_grid_page_gives_each_simple_models_side_and_gains(grid_cells, grid_gains):
-    trees = {cell.run.model: routes_of(cell.run) for cell in filter(is_simple, grid_cells) if cell.run.system == "tree"}
+    trees = {
+        cell.run.model: cell.run.stated_routes() for cell in filter(is_simple, grid_cells) if cell.run.system == "tree"
+    }
     (_, _, *systems), *rows = table_rows("Encoder against decoder", "paper_grid")
     assert {row[0] for row in rows} == trees.keys()
     for model, side, *given in rows:
@@ -187,7 +189,7 @@ def test_the_grid_page_gives_the_regularised_trees_lead_in_each_model(grid_cells
     leads = {row["model"]: [INTERVAL.format(**row), row["paths_improved"]] for row in found}
     _, *rows = table_rows("The regularised tree by model", "paper_grid")
     assert {model: given for model, _, *given in rows} == leads
-    trees = {cell.run.model: routes_of(cell.run) for cell in grid_cells if cell.run.system == "regularised"}
+    trees = {cell.run.model: cell.run.stated_routes() for cell in grid_cells if cell.run.system == "regularised"}
     for model, side, *_ in rows[:-1]:
         other = "decoder" if side == "encoder" else "encoder"
         assert sum(getattr(trees[model], side).block_counts) > sum(getattr(trees[model], other).block_counts)

@@ -13,7 +13,6 @@ import pandas as pd
 import hiertx
 from hiertx.api.configs import request_of
 from hiertx.languages.grouping import linguistic_similarity
-from hiertx.languages.routing import build_routes
 from hiertx.studies.plan import make_plan
 from hiertx.studies.runner import Runner
 
@@ -28,7 +27,7 @@ def scores_by_partner() -> pd.DataFrame:
     for run, record in Runner(make_plan(request_of("sharing:search")), FOLDER).finished():
         if run.system != "relatives" and not run.system.startswith("strangers"):
             continue
-        decoder = build_routes(run.config.model, *zip(*run.directions, strict=True)).decoder
+        decoder = run.stated_routes().decoder
         scores = {direction.target: record["directions"][str(direction)] for direction in run.directions}
         for block in range(decoder.block_counts[0]):
             small, large = sorted(decoder.members(0, block), key=lambda code: scores[code]["training_pairs"])

@@ -18,7 +18,7 @@ from hiertx.config import Config, ModelConfig, Request, is_list_of
 from hiertx.errors import UserError, suggestion
 from hiertx.languages import codes
 from hiertx.languages.codes import Direction
-from hiertx.languages.routing import build_routes
+from hiertx.languages.routing import Routes, build_routes
 from hiertx.studies.open_keys import OpenKeys
 from hiertx.studies.rows import rows_in, spans_of
 from hiertx.training.proposal import BLOCK_KEYS, TREE_KEYS
@@ -98,6 +98,10 @@ class Run:
     def multiway(self) -> str | None:
         return self.derive_trees if isinstance(self.derive_trees, str) else None
 
+    def stated_routes(self) -> Routes:
+        """Those of its config. A run that derives its trees trains with others."""
+        return build_routes(self.config.model, *zip(*self.directions, strict=True))
+
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
         """All that decides the result. Leaving defaults out keeps it the same in releases that add keys."""
@@ -107,7 +111,7 @@ class Run:
         for key in found.keys() & FOLDER_KEYS:
             found[key] = [PurePath(each.strip()).name for each in found[key].split(",")]
         if self.config.model.sharing == "tree" and not self.derive_trees:
-            routes = build_routes(self.config.model, *zip(*self.directions, strict=True))
+            routes = self.stated_routes()
             found["routes"] = routes.encoder.table + routes.decoder.table
         extras = {
             "rows": {str(each): list(span) for each, span in self.rows.items()},
