@@ -36,17 +36,34 @@ class Size(NamedTuple):
     batch_tokens: int
 
 
+class Recipe(NamedTuple):
+    """What depends on the number of target languages."""
+
+    shares: str
+    temperature: float
+    most_groups: int
+    tokens_that_need_little_dropout: int
+    muon_cooldown: float
+
+
+# Oversampling hurts a small source beside a large relative, but helps small targets among many.
+_FOR_FEW_TARGETS = Recipe(
+    shares="size", temperature=5.0, most_groups=4, tokens_that_need_little_dropout=1_000_000, muon_cooldown=0.8
+)
+_FOR_MANY_TARGETS = Recipe(
+    shares="temperature", temperature=2.0, most_groups=8, tokens_that_need_little_dropout=600_000, muon_cooldown=0.4
+)
+_MANY_TARGETS = 5
 _SMALLEST = (Size(0, 128, 512, 3, 2048), Size(400_000, 128, 256, 4, 4096))
 # The larger sizes are the customary ones. They have not been tuned.
 _ON_A_CPU = (*_SMALLEST, Size(5_000_000, 256, 1024, 4, 4096))
 _ON_AN_ACCELERATOR = (*_SMALLEST, Size(1_000_000, 256, 1024, 4, 8192), Size(20_000_000, 512, 2048, 6, 32_768))
 _FEWEST_STEPS = 500
 _MIDDLING_TOKENS = 600_000
-_TOKENS_THAT_NEED_LITTLE_DROPOUT = 1_000_000
 # A shorter sentence loses too much of its meaning with each token that is dropped.
 _TOKENS_IN_A_LONG_SENTENCE = 15
 LEAST_DECAY, _MOST_DECAY = 0.1, 1.0
-_USUAL_GROUPS, _MORE_GROUPS = 4, 8
+_FEWEST_GROUPS = 4
 _NARROWEST, _HEAD_WIDTH, _FEWEST_HEADS = 128, 64, 4
 
 
@@ -67,23 +84,21 @@ def choices(found: Survey, accelerators: int, stated: Mapping[str, Any]) -> dict
     return values | _optimizer(values, found, accelerators, stated)
 
 
-def _has_many_targets(found: Survey) -> bool:
-    return len({direction.target for direction in found.sizes}) > _USUAL_GROUPS
+def _recipe(found: Survey) -> Recipe:
+    targets = {direction.target for direction in found.sizes}
+    return _FOR_MANY_TARGETS if len(targets) >= _MANY_TARGETS else _FOR_FEW_TARGETS
 
 
 def _balance(found: Survey) -> dict[str, Any]:
-    """Oversampling hurts a small source beside a large relative, but helps small targets among many."""
-    if not _has_many_targets(found):
-        return {"data.shares": "size", "data.temperature": 5.0, "train.groups": _USUAL_GROUPS}
+    recipe = _recipe(found)
     # With a group for every direction, each would get an equal share whatever the temperature.
-    groups = _MORE_GROUPS if len(found.sizes) > _MORE_GROUPS else _USUAL_GROUPS
-    return {"data.shares": "temperature", "data.temperature": 2.0, "train.groups": groups}
+    groups = recipe.most_groups if len(found.sizes) > recipe.most_groups else _FEWEST_GROUPS
+    return {"data.shares": recipe.shares, "data.temperature": recipe.temperature, "train.groups": groups}
 
 
 def _dropouts(found: Survey, stated: Mapping[str, Any]) -> dict[str, float]:
     """Token dropout takes over a part of the other's work. A user who sets `model.dropout` gets none on top of it."""
-    enough = _MIDDLING_TOKENS if _has_many_targets(found) else _TOKENS_THAT_NEED_LITTLE_DROPOUT
-    is_small = found.target_tokens < enough
+    is_small = found.target_tokens < _recipe(found).tokens_that_need_little_dropout
     # Tokens are estimated from bytes, so one side alone can look long for its script's sake.
     has_long_sentences = min(found.source_tokens, found.target_tokens) >= _TOKENS_IN_A_LONG_SENTENCE * found.pairs
     is_open = "model.dropout" not in stated and not stated[HAS_PARENT]
@@ -122,13 +137,11 @@ def _optimizer(model: Mapping[str, Any], found: Survey, accelerators: int, state
     is_muon = name == "muon"
     rate = (0.012 if is_muon else 0.008) * min(1, _NARROWEST / model["model.width"])
     decay = _weight_decay(found.target_tokens, stated[HAS_PARENT], drops_tokens=model["model.token_dropout"] > 0)
-    # Many targets were measured with a cool-down that starts where they branch.
-    long_cooldown = 0.4 if _has_many_targets(found) else 0.8
     return {
         "train.optimizer": name,
         "train.learning_rate": float(f"{rate:.2g}"),
         "train.weight_decay": decay if is_muon else 0.0,
-        "train.cooldown": long_cooldown if is_muon else 0.3,
+        "train.cooldown": _recipe(found).muon_cooldown if is_muon else 0.3,
     }
 
 
