@@ -53,7 +53,9 @@ def matmul_precision(configured: str, mesh: Mesh | None = None) -> contextlib.Ab
 
 def compiler_options(mesh: Mesh | None = None) -> dict[str, Any]:
     """For a CPU, LLVM's higher levels add a third to the time of compiling, and make a step no faster."""
-    return {"xla_backend_optimization_level": 1} if is_cpu(mesh) else {}
+    # That JAX flag asks for level 0, which this option would raise.
+    is_unoptimised = jax.config.values["jax_disable_most_optimizations"]
+    return {"xla_backend_optimization_level": 1} if is_cpu(mesh) and not is_unoptimised else {}
 
 
 def attention_kernel(mesh: Mesh | None = None) -> str | None:

@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 import tempfile
@@ -7,6 +8,8 @@ import pytest
 from hiertx import allocator
 
 allocator.keep_pages()
+# With JAX and PyTorch loaded, Python's usual rate of collections takes 4% of the suite.
+gc.set_threshold(50_000)
 # Before JAX is imported. Subprocesses inherit these, and share one cache of compiled programs.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -83,3 +83,15 @@ def test_shapes_that_cudnn_refuses_take_the_plain_path(monkeypatch, length, widt
     monkeypatch.setattr(backend, "attention_kernel", lambda mesh: "cudnn")
     ones = jnp.ones((1, 1, 1, length, width), dtype)
     assert (attend(ones, KeyValues(ones, ones), np.ones((1, 1, length, length), bool), True, None) == 1).all()
+
+
+@pytest.mark.parametrize(("is_unoptimised", "level"), [(False, 1), (True, None)])
+def test_a_cpus_step_is_lightly_optimised_unless_jax_is_told_not_to(is_unoptimised, level):
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", is_unoptimised)
+    try:
+        options = backend.compiler_options()
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
+    assert options.get("xla_backend_optimization_level") == level
+    assert jax.jit(jnp.negative).lower(2.0).compile(options)(2.0) == -2
