@@ -97,13 +97,23 @@ def _long() -> dict[str, Keys]:
     return _branched(_LONG, trials)
 
 
+def _wide() -> dict[str, Keys]:
+    """Full sharing with as many parameters as the tapered tree. Its rate follows the default's rule for its width."""
+    keys = _FULL | {"model.width": 224, "model.ffn_width": 640, "train.learning_rate": 0.007, "train.weight_decay": 0.5}
+    first = round(_SHARED_FIRST * _LONG)
+    rest = _continued("wide, shared", _LONG - first, cooling=_LONG - first) | keys
+    cooled = {f"wide, dropout {dropout}": rest | {"model.dropout": dropout} for dropout in (0.15, 0.25)}
+    wide = {"wide, shared": _shared(first) | keys | {"model.dropout": 0.15}} | cooled
+    return _branched(_LONG, {"full": _FULL, "tapered": _TAPERED}) | wide
+
+
 def _final() -> dict[str, Keys]:
     finalists = {"full": _FULL, "tapered": _TAPERED, "low rank": _LOW_RANK_TAPERED, "plan": _PLAN}
     controls = {"strangers": _TAPERED | _strangers(3), "private layer": _PRIVATE}
     return _branched(_LONG, finalists | controls)
 
 
-_VARIANTS = {"search": _search, "long": _long, "final": _final}
+_VARIANTS = {"search": _search, "long": _long, "wide": _wide, "final": _final}
 _ON_DEV: Keys = {"split": "dev", "beam": 1}
 _ON_TEST: Keys = {"split": "test", "beam": 4, "seeds": (0, 1, 2)}
 
