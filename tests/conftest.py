@@ -15,8 +15,8 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 if importlib.metadata.version("jaxlib").startswith("0.10."):
-    # It halves the time to compile. XLA aborts on a flag that it does not know, hence the version.
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+    # Each shortens compiling. XLA aborts on a flag that it does not know, hence the version.
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 _CACHE = tempfile.TemporaryDirectory(prefix="hiertx-tests-")
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("HIERTX_TEST_CACHE", _CACHE.name)
 
