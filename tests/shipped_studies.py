@@ -15,8 +15,12 @@ def runs_of(name):
     return make_plan(read_request(name, [])).runs
 
 
+def scored(name):
+    return Runner(make_plan(read_request(name, [])), RESULTS / name.partition(":")[0]).finished()
+
+
 def saved(name):
-    finished = Runner(make_plan(read_request(name, [])), RESULTS / name.partition(":")[0]).finished()
+    finished = scored(name)
     assert len(finished) == len(runs_of(name))
     return finished
 

@@ -4,11 +4,27 @@ import runpy
 
 import pandas as pd
 import pytest
-from shipped_studies import INTERVAL, RESULTS, SCOPES, runs_of, saved, table_rows
+from shipped_studies import INTERVAL, RESULTS, SCOPES, runs_of, saved, scored, table_rows
 
 from hiertx.studies.comparison import cells_of, difference_rows
 
 FOLDER = RESULTS / "sharing"
+
+
+def gains_of(finished):
+    """By system: its number of seeds, and its gains over full sharing as the page writes them."""
+    found = {(row["system"], row["direction"]): row for row in difference_rows(cells_of(finished), ["full"])}
+    gains = {}
+    for system in {system for system, _ in found}:
+        large, small, every = (found[system, scope] for scope in SCOPES)
+        by_size = [f"{each['difference']:+.2f}" for each in (large, small)]
+        gains[system] = [str(every["seeds"]), *by_size, INTERVAL.format(**every)]
+    return gains
+
+
+def test_the_page_gives_every_finalist_that_has_a_test_score():
+    shown = {row[0]: row[-4:] for row in table_rows("On test", "sharing")[1:]}
+    assert shown == gains_of([(run, record) for run, record in scored("sharing:final") if run.system != "shared"])
 
 
 @pytest.mark.parametrize(
@@ -16,11 +32,8 @@ FOLDER = RESULTS / "sharing"
 )
 def test_the_page_gives_each_systems_gains_over_full_sharing(variant, headings):
     shown = {row[0]: row[-3:] for heading in headings for row in table_rows(heading, "sharing")[1:]}
-    cells = cells_of([(run, record) for run, record in saved(f"sharing:{variant}") if run.system in {*shown, "full"}])
-    found = {(row["system"], row["direction"]): row for row in difference_rows(cells, ["full"])}
-    for system, given in shown.items():
-        large, small, every = (found[system, scope] for scope in SCOPES)
-        assert given == [f"{large['difference']:+.2f}", f"{small['difference']:+.2f}", INTERVAL.format(**every)]
+    gains = gains_of([(run, record) for run, record in saved(f"sharing:{variant}") if run.system in {*shown, "full"}])
+    assert shown == {system: row[-3:] for system, row in gains.items()}
 
 
 def test_the_page_gives_every_pairing_and_how_well_each_signal_predicts_it():
