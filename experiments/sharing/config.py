@@ -51,6 +51,27 @@ _LOW_RANK_TAPERED: Keys = _TAPERED | {"model.branch_rank": 7, "train.branch_rate
 _PRIVATE: Keys = {"model.decoder_blocks": "1,1,1,12"}
 _PLAN: Keys = {"derive_trees": True, "budget": 3}
 
+# What configs/default.py chooses for one large language, but for its depth, and for all twelve.
+_ALONE: Keys = {
+    "data.vocab_size": 2000,
+    "model.dropout": 0.2,
+    "train.steps": 2100,
+    "train.batch_tokens": 2048,
+    "train.groups": 4,
+    "train.cooldown": 0.8,
+    "train.weight_decay": 0.96,
+    "train.validation_sentences": 500,
+}
+_DEFAULT: Keys = _TAPERED | {
+    "model.encoder_blocks": "1,1,1,1",
+    "train.steps": _LONG,
+    "train.shared_first": _SHARED_FIRST,
+    "train.cooldown": 0.4,
+    "train.weight_decay": 0.29,
+    "train.patience": 4,
+    "train.validation_sentences": 500,
+}
+
 _TRIALS: Mapping[str, Keys] = {
     "full": _FULL,
     "full, dropout 0.2": _FULL | {"model.dropout": 0.2},
@@ -83,6 +104,11 @@ def _branched(steps: int, systems: Mapping[str, Keys]) -> dict[str, Keys]:
     return {"shared": _shared(first)} | {name: rest | keys for name, keys in systems.items()}
 
 
+def _compared(systems: dict[str, Keys]) -> dict[str, Keys]:
+    """`systems`, after the long runs of full sharing and the best tree."""
+    return _branched(_LONG, {"full": _FULL, "tapered": _TAPERED}) | systems
+
+
 def _search() -> dict[str, Keys]:
     cooling = _SHORT - round(_SHARED_FIRST * _SHORT)
     early = _continued("shared, early", _SHORT - _EARLY, cooling) | _BY_PAIR
@@ -104,7 +130,18 @@ def _wide() -> dict[str, Keys]:
     rest = _continued("wide, shared", _LONG - first, cooling=_LONG - first) | keys
     cooled = {f"wide, dropout {dropout}": rest | {"model.dropout": dropout} for dropout in (0.15, 0.25)}
     wide = {"wide, shared": _shared(first) | keys | {"model.dropout": 0.15}} | cooled
-    return _branched(_LONG, {"full": _FULL, "tapered": _TAPERED}) | wide
+    return _compared(wide)
+
+
+def _bilingual() -> dict[str, Keys]:
+    """Tuned on Spanish. The first is what the default config chooses, and the others have the trees' depth."""
+    trials: dict[str, Keys] = {
+        "3+3 layers": {"model.encoder_layers": 3, "model.decoder_layers": 3, "model.ffn_width": 512},
+        "4+4 layers": {},
+        "4+4 layers, decay 0.5": {"train.weight_decay": 0.5},
+        "4+4 layers, longer": {"train.steps": _LONG},
+    }
+    return _compared({name: _ALONE | {"bilingual": "en-es"} | keys for name, keys in trials.items()})
 
 
 def _final() -> dict[str, Keys]:
@@ -113,16 +150,27 @@ def _final() -> dict[str, Keys]:
     return _branched(_LONG, finalists | controls)
 
 
-_VARIANTS = {"search": _search, "long": _long, "wide": _wide, "final": _final}
+def _checks() -> dict[str, Keys]:
+    return _compared({"default": _DEFAULT})
+
+
 _ON_DEV: Keys = {"split": "dev", "beam": 1}
-_ON_TEST: Keys = {"split": "test", "beam": 4, "seeds": (0, 1, 2)}
+_ON_TEST: Keys = {"split": "test", "beam": 4}
+_VARIANTS = {
+    "search": (_search, _ON_DEV),
+    "long": (_long, _ON_DEV),
+    "wide": (_wide, _ON_DEV),
+    "bilingual": (_bilingual, _ON_DEV),
+    "final": (_final, _ON_TEST | {"seeds": (0, 1, 2)}),
+    "checks": (_checks, _ON_TEST),
+}
 
 
 def get_config(variant: str = "search") -> ConfigDict:
     if variant not in _VARIANTS:
         raise ValueError(f"the variants are {', '.join(_VARIANTS)}, not {variant!r}")
-    systems = [{"name": name} | keys for name, keys in _VARIANTS[variant]().items()]
-    scoring = _ON_TEST if variant == "final" else _ON_DEV
+    keys_by_system, scoring = _VARIANTS[variant]
+    systems = [{"name": name} | keys for name, keys in keys_by_system().items()]
     large = {f"en-{code}": _LARGE_ROWS for code in RELATIVES}
     rows = large | {f"en-{code}": _SMALL_ROWS for code in RELATIVES.values()}
     return ConfigDict(
