@@ -4,7 +4,7 @@ import runpy
 
 import pandas as pd
 import pytest
-from shipped_studies import INTERVAL, RESULTS, SCOPES, runs_of, saved, scored, table_rows
+from shipped_studies import INTERVAL, RESULTS, SCOPES, runs_of, saved, table_rows
 
 from hiertx.studies.comparison import cells_of, difference_rows
 
@@ -22,9 +22,23 @@ def gains_of(finished):
     return gains
 
 
-def test_the_page_gives_every_finalist_that_has_a_test_score():
+def test_the_page_gives_every_finalists_gains_on_test():
     shown = {row[0]: row[-4:] for row in table_rows("On test", "sharing")[1:]}
-    assert shown == gains_of([(run, record) for run, record in scored("sharing:final") if run.system != "shared"])
+    assert shown == gains_of([(run, record) for run, record in saved("sharing:final") if run.system != "shared"])
+
+
+def test_the_page_gives_the_main_gains_seed_by_seed():
+    bleu = pd.DataFrame(
+        {"system": run.system, "seed": run.config.seed, "direction": name} | scores
+        for run, record in saved("sharing:final")
+        for name, scores in record["directions"].items()
+    ).pivot_table("bleu", ["training_pairs", "direction", "seed"], "system")
+    small = bleu.query("training_pairs <= 1000")
+    over_strangers = small.tapered - small.strangers
+    gains = [bleu.tapered - bleu.full, bleu.plan - bleu.tapered, over_strangers]
+    shown = [row[1:] for row in table_rows("Seed by seed", "sharing")[1:]]
+    assert shown == [[f"{mean:+.2f}" for mean in gain.groupby("seed").mean()] for gain in gains]
+    assert f"{(over_strangers > 0).sum()} of the {len(over_strangers)} cases" in (FOLDER / "README.md").read_text()
 
 
 @pytest.mark.parametrize(
