@@ -151,7 +151,9 @@ def _final() -> dict[str, Keys]:
 
 
 def _checks() -> dict[str, Keys]:
-    return _compared({"default": _DEFAULT})
+    """The bilingual models follow the trial that was best on dev."""
+    bilingual = _ALONE | {"bilingual": ",".join(f"en-{code}" for code in RELATIVES), "train.steps": _LONG}
+    return _compared({"default": _DEFAULT, "bilingual": bilingual})
 
 
 _ON_DEV: Keys = {"split": "dev", "beam": 1}
