@@ -20,7 +20,7 @@ _LENGTH_TO_DOUBLE = 512
 
 def best_filled(shortest: RowLengths, samples: Sequence[Sequence[EncodedPair]], shares: Sequence[float]) -> RowLengths:
     """The rows that train the most tokens in a given time. It packs the samples of the largest directions."""
-    largest = np.argsort(shares, kind="stable")[-_MOST_DIRECTIONS:]
+    largest = np.argsort(shares, kind="stable")[-_MOST_DIRECTIONS:].tolist()
     fitting = [list(filter(shortest.fit, samples[index])) for index in largest]
 
     @functools.cache

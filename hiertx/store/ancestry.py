@@ -19,7 +19,7 @@ def write_ancestry(workdir: Workdir, ancestry: Ancestry) -> None:
     (trained,) = ancestry.trained
     with workdir.writing(workdir.trained_keys_file) as file, trained.path.open("rb") as keys:
         shutil.copyfileobj(keys, file)
-    arrays = {"unknown": np.array(ancestry.unknown or "")}
+    arrays: dict[str, np.ndarray] = {"unknown": np.array(ancestry.unknown or "")}
     for split in _SPLITS:
         held_out, given = (
             np.array([key for key, own in each.items() if own == split], KEY)
