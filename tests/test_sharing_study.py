@@ -1,10 +1,11 @@
 """The page of experiments/sharing gives what its score files hold, and its controls are what it says."""
 
+import re
 import runpy
 
 import pandas as pd
 import pytest
-from shipped_studies import INTERVAL, RESULTS, SCOPES, runs_of, saved, table_rows
+from shipped_studies import INTERVAL, RESULTS, SCOPES, runs_of, saved, scored, table_rows
 
 from hiertx.studies.comparison import cells_of, difference_rows
 
@@ -39,6 +40,22 @@ def test_the_page_gives_the_main_gains_seed_by_seed():
     shown = [row[1:] for row in table_rows("Seed by seed", "sharing")[1:]]
     assert shown == [[f"{mean:+.2f}" for mean in gain.groupby("seed").mean()] for gain in gains]
     assert f"{(over_strangers > 0).sum()} of the {len(over_strangers)} cases" in (FOLDER / "README.md").read_text()
+
+
+def test_the_page_gives_the_default_config_and_each_bilingual_model_that_has_a_score():
+    finished = scored("sharing:checks")
+    bleu = {
+        (run.system, name): f"{scores['bleu']:.1f}"
+        for run, record in finished
+        for name, scores in record["directions"].items()
+    }
+    (_, *directions), *rows = table_rows("The default config, and bilingual models", "sharing")
+    assert set(directions) == {name for system, name in bleu if system == "bilingual"}
+    for system, *cells in rows:
+        assert cells == [bleu[system, name] for name in directions]
+    gains = gains_of([(run, record) for run, record in finished if run.system in ("default", "full")])
+    gain, low, high = re.findall(r"[\d.]+", gains["default"][-1])
+    assert f"gains {gain} over full sharing** ({low} to {high})" in (FOLDER / "README.md").read_text()
 
 
 @pytest.mark.parametrize(
