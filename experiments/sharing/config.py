@@ -51,7 +51,7 @@ _LOW_RANK_TAPERED: Keys = _TAPERED | {"model.branch_rank": 7, "train.branch_rate
 _PRIVATE: Keys = {"model.decoder_blocks": "1,1,1,12"}
 _PLAN: Keys = {"derive_trees": True, "budget": 3}
 
-# What configs/default.py chooses for one large language, but for its depth, and for all twelve.
+# What configs/default.py chooses for one large language, apart from the shape of the model.
 _ALONE: Keys = {
     "data.vocab_size": 2000,
     "model.dropout": 0.2,
@@ -62,6 +62,7 @@ _ALONE: Keys = {
     "train.weight_decay": 0.96,
     "train.validation_sentences": 500,
 }
+# What it chooses for all twelve.
 _DEFAULT: Keys = _TAPERED | {
     "model.encoder_blocks": "1,1,1,1",
     "train.steps": _LONG,
