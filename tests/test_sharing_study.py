@@ -5,22 +5,9 @@ import runpy
 
 import pandas as pd
 import pytest
-from shipped_studies import INTERVAL, RESULTS, SCOPES, runs_of, saved, scored, table_rows
-
-from hiertx.studies.comparison import cells_of, difference_rows
+from shipped_studies import RESULTS, gains_of, runs_of, saved, scored, scores_of, table_rows
 
 FOLDER = RESULTS / "sharing"
-
-
-def gains_of(finished):
-    """By system: its number of seeds, and its gains over full sharing as the page writes them."""
-    found = {(row["system"], row["direction"]): row for row in difference_rows(cells_of(finished), ["full"])}
-    gains = {}
-    for system in {system for system, _ in found}:
-        large, small, every = (found[system, scope] for scope in SCOPES)
-        by_size = [f"{each['difference']:+.2f}" for each in (large, small)]
-        gains[system] = [str(every["seeds"]), *by_size, INTERVAL.format(**every)]
-    return gains
 
 
 def test_the_page_gives_every_finalists_gains_on_test():
@@ -29,11 +16,7 @@ def test_the_page_gives_every_finalists_gains_on_test():
 
 
 def test_the_page_gives_the_main_gains_seed_by_seed():
-    bleu = pd.DataFrame(
-        {"system": run.system, "seed": run.config.seed, "direction": name} | scores
-        for run, record in saved("sharing:final")
-        for name, scores in record["directions"].items()
-    ).pivot_table("bleu", ["training_pairs", "direction", "seed"], "system")
+    bleu = scores_of(saved("sharing:final")).pivot_table("bleu", ["training_pairs", "direction", "seed"], "system")
     small = bleu.query("training_pairs <= 1000")
     over_strangers = small.tapered - small.strangers
     gains = [bleu.tapered - bleu.full, bleu.plan - bleu.tapered, over_strangers]
@@ -42,17 +25,14 @@ def test_the_page_gives_the_main_gains_seed_by_seed():
     assert f"{(over_strangers > 0).sum()} of the {len(over_strangers)} cases" in (FOLDER / "README.md").read_text()
 
 
-def test_the_page_gives_the_default_config_and_each_bilingual_model_that_has_a_score():
+def test_the_page_gives_the_default_config_and_the_bilingual_models():
     finished = scored("sharing:checks")
-    bleu = {
-        (run.system, name): f"{scores['bleu']:.1f}"
-        for run, record in finished
-        for name, scores in record["directions"].items()
-    }
-    (_, *directions), *rows = table_rows("The default config, and bilingual models", "sharing")
-    assert set(directions) == {name for system, name in bleu if system == "bilingual"}
-    for system, *cells in rows:
-        assert cells == [bleu[system, name] for name in directions]
+    bleu = scores_of(finished).pivot_table("bleu", ["system", "seed"], "direction")
+    (_, _, *directions), *rows = table_rows("The default config, and bilingual models", "sharing")
+    assert set(directions) == set(bleu.loc["bilingual"].dropna(axis="columns"))
+    for system, seeds, *cells in rows:
+        assert cells == [f"{bleu.loc[system, name].mean():.1f}" for name in directions]
+        assert int(seeds) == len(bleu.loc[system])
     gains = gains_of([(run, record) for run, record in finished if run.system in ("default", "full")])
     gain, low, high = re.findall(r"[\d.]+", gains["default"][-1])
     assert f"gains {gain} over full sharing** ({low} to {high})" in (FOLDER / "README.md").read_text()

@@ -125,11 +125,18 @@ def _long() -> dict[str, Keys]:
 
 
 def _wide() -> dict[str, Keys]:
-    """Full sharing with as many parameters as the tapered tree. Its rate follows the default's rule for its width."""
-    keys = _FULL | {"model.width": 224, "model.ffn_width": 640, "train.learning_rate": 0.007, "train.weight_decay": 0.5}
+    """Full sharing with as many parameters as the tapered tree, and the tree at that width.
+
+    The rate follows the default's rule for the width.
+    """
+    keys = {"model.width": 224, "model.ffn_width": 640, "train.learning_rate": 0.007, "train.weight_decay": 0.5}
     first = round(_SHARED_FIRST * _LONG)
     rest = _continued("wide, shared", _LONG - first, cooling=_LONG - first) | keys
-    cooled = {f"wide, dropout {dropout}": rest | {"model.dropout": dropout} for dropout in (0.15, 0.25)}
+    cooled = {
+        f"{name}, dropout {dropout}": rest | sharing | {"model.dropout": dropout}
+        for name, sharing in (("wide", _FULL), ("wide tapered", _TAPERED))
+        for dropout in (0.15, 0.25)
+    }
     wide = {"wide, shared": _shared(first) | keys | {"model.dropout": 0.15}} | cooled
     return _compared(wide)
 
@@ -165,7 +172,7 @@ _VARIANTS = {
     "wide": (_wide, _ON_DEV),
     "bilingual": (_bilingual, _ON_DEV),
     "final": (_final, _ON_TEST | {"seeds": (0, 1, 2)}),
-    "checks": (_checks, _ON_TEST),
+    "checks": (_checks, _ON_TEST | {"seeds": (0, 1, 2)}),
 }
 
 
