@@ -34,6 +34,8 @@ from hiertx.training.trainer import Trainer
 
 # A GPU adds some gradients in no fixed order, so there two unbroken runs already differ by rounding.
 GPU_TOLERANCE = 1e-3
+# For a GPU, XLA compiles in child processes, which finish their kernel before they end.
+CHILD_SECONDS = 30
 SETTINGS = {
     "data.directions": "tr-en,az-en",
     "data.vocab_size": 400,
@@ -56,6 +58,17 @@ SETTINGS = {
 }
 
 
+def group_ends(group: int, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        try:
+            os.killpg(group, 0)
+        except ProcessLookupError:
+            return True
+        time.sleep(0.05)
+    return False
+
+
 def kill_when(arguments: list[str], events: Sequence[Callable[[], bool]], delay: float) -> None:
     command = [sys.executable, "-m", "hiertx", *arguments]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
@@ -66,11 +79,8 @@ def kill_when(arguments: list[str], events: Sequence[Callable[[], bool]], delay:
     process.kill()
     if process.wait() != -signal.SIGKILL:
         sys.exit(f"The run ended before it could be killed:\n{process.communicate()[1]}")
-    try:
-        os.killpg(process.pid, 0)
-    except ProcessLookupError:
-        return
-    sys.exit("A child outlived the killed process.")
+    if not group_ends(process.pid, CHILD_SECONDS):
+        sys.exit(f"A child outlived the killed process by {CHILD_SECONDS} seconds.")
 
 
 def touched_since(start: float, folder: Path, pattern: str) -> Callable[[], bool]:
