@@ -28,18 +28,33 @@ def test_the_page_gives_the_main_gains_seed_by_seed():
 def test_the_page_gives_the_default_config_and_the_bilingual_models():
     finished = scored("sharing:checks")
     bleu = scores_of(finished).pivot_table("bleu", ["system", "seed"], "direction")
-    (_, _, *directions), *rows = table_rows("The default config, and bilingual models", "sharing")
-    assert set(directions) == set(bleu.loc["bilingual"].dropna(axis="columns"))
-    for system, seeds, *cells in rows:
+    (_, *directions), *rows, (_, *seeds) = table_rows("The default config, and bilingual models", "sharing")
+    assert set(directions) == set(bleu.loc["bilingual"].dropna(axis="columns", how="all"))
+    assert list(map(int, seeds)) == bleu.loc["bilingual", directions].count().tolist()
+    for system, *cells in rows:
         assert cells == [f"{bleu.loc[system, name].mean():.1f}" for name in directions]
-        assert int(seeds) == len(bleu.loc[system])
+        assert len(bleu.loc[system]) == 3
     gains = gains_of([(run, record) for run, record in finished if run.system in ("default", "full")])
     gain, low, high = re.findall(r"[\d.]+", gains["default"][-1])
     assert f"gains {gain} over full sharing** ({low} to {high})" in (FOLDER / "README.md").read_text()
 
 
+def test_the_wide_control_has_the_trees_parameters_and_beats_it_in_every_seed():
+    finished, tree, wide = saved("sharing:size"), "tapered", "wide, dropout 0.15"
+    parameters = {run.system: record["parameters"] for run, record in finished}
+    assert parameters[wide] == pytest.approx(parameters[tree], rel=0.01)
+    bleu = scores_of(finished).pivot_table("bleu", "seed", "system")
+    assert len(bleu) == 3 and (bleu[wide] > bleu[tree]).all()
+
+
 @pytest.mark.parametrize(
-    ("variant", "headings"), [("search", ["What to share", "How to train"]), ("long", ["Longer runs"])]
+    ("variant", "headings"),
+    [
+        ("search", ["What to share", "How to train"]),
+        ("long", ["Longer runs"]),
+        ("wide", ["Wider models"]),
+        ("size", ["As many parameters, all shared"]),
+    ],
 )
 def test_the_page_gives_each_systems_gains_over_full_sharing(variant, headings):
     shown = {row[0]: row[-3:] for heading in headings for row in table_rows(heading, "sharing")[1:]}

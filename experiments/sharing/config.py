@@ -50,6 +50,14 @@ _LOW_RANK: Keys = _BY_PAIR | {"model.branch_rank": 10}
 _LOW_RANK_TAPERED: Keys = _TAPERED | {"model.branch_rank": 7, "train.branch_rate": 2.0}
 _PRIVATE: Keys = {"model.decoder_blocks": "1,1,1,12"}
 _PLAN: Keys = {"derive_trees": True, "budget": 3}
+# Fully shared, this has as many parameters as the tapered tree. The rate follows the default's rule for the width.
+_WIDE: Keys = {
+    "model.width": 224,
+    "model.ffn_width": 640,
+    "model.dropout": 0.15,
+    "train.learning_rate": 0.007,
+    "train.weight_decay": 0.5,
+}
 
 # What configs/default.py chooses for one large language, apart from the shape of the model.
 _ALONE: Keys = {
@@ -124,21 +132,23 @@ def _long() -> dict[str, Keys]:
     return _branched(_LONG, trials)
 
 
-def _wide() -> dict[str, Keys]:
-    """Full sharing with as many parameters as the tapered tree, and the tree at that width.
-
-    The rate follows the default's rule for the width.
-    """
-    keys = {"model.width": 224, "model.ffn_width": 640, "train.learning_rate": 0.007, "train.weight_decay": 0.5}
+def _widened(systems: Mapping[str, Keys]) -> dict[str, Keys]:
+    """One shared phase of the wide model, and each of `systems` as its cool-down."""
     first = round(_SHARED_FIRST * _LONG)
-    rest = _continued("wide, shared", _LONG - first, cooling=_LONG - first) | keys
-    cooled = {
-        f"{name}, dropout {dropout}": rest | sharing | {"model.dropout": dropout}
-        for name, sharing in (("wide", _FULL), ("wide tapered", _TAPERED))
-        for dropout in (0.15, 0.25)
-    }
-    wide = {"wide, shared": _shared(first) | keys | {"model.dropout": 0.15}} | cooled
-    return _compared(wide)
+    rest = _continued("wide, shared", _LONG - first, cooling=_LONG - first) | _WIDE
+    cooled = {name: rest | keys for name, keys in systems.items()}
+    return _compared({"wide, shared": _shared(first) | _WIDE} | cooled)
+
+
+def _wide() -> dict[str, Keys]:
+    more = {"model.dropout": 0.25}
+    trials = {"wide, dropout 0.15": _FULL, "wide, dropout 0.25": _FULL | more}
+    return _widened(trials | {"wide tapered, dropout 0.25": _TAPERED | more})
+
+
+def _size() -> dict[str, Keys]:
+    """The fully shared trial of `_wide` that was best on dev."""
+    return _widened({"wide, dropout 0.15": _FULL})
 
 
 def _bilingual() -> dict[str, Keys]:
@@ -172,6 +182,7 @@ _VARIANTS = {
     "wide": (_wide, _ON_DEV),
     "bilingual": (_bilingual, _ON_DEV),
     "final": (_final, _ON_TEST | {"seeds": (0, 1, 2)}),
+    "size": (_size, _ON_TEST | {"seeds": (0, 1, 2)}),
     "checks": (_checks, _ON_TEST | {"seeds": (0, 1, 2)}),
 }
 
