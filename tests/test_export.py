@@ -6,6 +6,7 @@ import sentencepiece
 from support import lines_of, refusal, succeeds
 
 import hiertx
+from hiertx.interop.ctranslate2 import quantise
 
 
 def flags(workdir, out, source="pl"):
@@ -36,6 +37,16 @@ def test_int8_gives_each_token_nearly_its_float32_probability(tmp_path, tree_run
         scored = runtime.score_batch([["<2de>", *each] for each in sources], targets)
         found[dtype] = np.concatenate([each.log_probs for each in scored])
     assert np.abs(found["int8"] - found["float32"]).mean() < 0.1 * found["float32"].std()
+
+
+def test_int8_weights_cannot_overflow_the_16_bit_sums_of_a_cpu_without_vnni():
+    matrix = np.random.default_rng(0).normal(size=(8, 32)).astype(np.float32) * np.arange(8, dtype=np.float32)[:, None]
+    linear = ctranslate2.specs.common_spec.LinearSpec()
+    linear.weight = matrix
+    quantise(linear)
+    assert linear.weight.dtype == np.int8 and 2 * 255 * int(np.abs(linear.weight).max()) <= np.iinfo(np.int16).max
+    errors = np.abs(linear.weight / linear.weight_scale[:, None] - matrix)
+    assert (errors.max(axis=1) <= 0.01 * np.abs(matrix).max(axis=1)).all()
 
 
 def test_a_refusal_writes_nothing(tmp_path, tree_run):

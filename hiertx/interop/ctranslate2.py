@@ -21,6 +21,9 @@ from hiertx.model.kernels.norm import NORM_EPSILON
 
 # The output bias of an id that our own search never emits either.
 _NEVER = -1e4
+# Without VNNI, an x86 CPU adds two products of an input (up to 255) and a weight in 16 bits. CTranslate2's own
+# weights, of up to 127, overflow that.
+_LARGEST_INT8_WEIGHT = 63
 
 
 def check_can_export() -> None:
@@ -41,9 +44,24 @@ def export(pathway: Pathway, direction: Direction, out: Path, dtype: str) -> Non
         (out / "sentencepiece.model").write_bytes(model_that_cleans(tokenizer.model))
     else:
         (out / "tokenizer.json").write_bytes(tokenizer_json(tokenizer, direction).encode())
+    if dtype == "int8":
+        quantise(spec)
     spec.validate()
-    spec.optimize(quantization=dtype)
+    spec.optimize()
     spec.save(str(out))
+
+
+def quantise(spec: Any) -> None:
+    """Rounds each matrix to int8, with a scale for each row."""
+    from ctranslate2.specs.model_spec import visit_spec
+
+    def round_matrix(layer: Any, path: str, matrix: Any) -> None:
+        if path.rpartition("/")[2] == "weight":
+            peaks = np.abs(matrix).max(axis=1).astype(np.float32)
+            layer.weight_scale = _LARGEST_INT8_WEIGHT / np.maximum(peaks, np.float32(1e-12))
+            layer.weight = np.rint(matrix * layer.weight_scale[:, None]).astype(np.int8)
+
+    visit_spec(spec, round_matrix)
 
 
 def _spec(pathway: Pathway) -> Any:
@@ -63,7 +81,7 @@ def _spec(pathway: Pathway) -> Any:
         _set_side(side, name, weights, config)
     table = weights["embedding"]["table"][: tokenizer.size]
     for user in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
-        user.weight = table.copy()  # Quantising scales each one in place.
+        user.weight = table
     bias = weights["embedding"]["logit_bias"][: tokenizer.size] if config.logit_bias else 0
     is_output = tokenizer.is_output(np.arange(tokenizer.size))
     spec.decoder.projection.bias = np.where(is_output, bias, _NEVER).astype(np.float32)
