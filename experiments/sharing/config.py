@@ -106,11 +106,11 @@ _TRIALS: Mapping[str, Keys] = {
 }
 
 
-def _branched(steps: int, systems: Mapping[str, Keys]) -> dict[str, Keys]:
+def _branched(steps: int, systems: Mapping[str, Keys], parent: str = "shared") -> dict[str, Keys]:
     """One shared phase, and each of `systems` as its cool-down."""
     first = round(_SHARED_FIRST * steps)
-    rest = _continued("shared", steps - first, cooling=steps - first)
-    return {"shared": _shared(first)} | {name: rest | keys for name, keys in systems.items()}
+    rest = _continued(parent, steps - first, cooling=steps - first)
+    return {parent: _shared(first)} | {name: rest | keys for name, keys in systems.items()}
 
 
 def _compared(systems: dict[str, Keys]) -> dict[str, Keys]:
@@ -134,10 +134,8 @@ def _long() -> dict[str, Keys]:
 
 def _widened(systems: Mapping[str, Keys]) -> dict[str, Keys]:
     """One shared phase of the wide model, and each of `systems` as its cool-down."""
-    first = round(_SHARED_FIRST * _LONG)
-    rest = _continued("wide, shared", _LONG - first, cooling=_LONG - first) | _WIDE
-    cooled = {name: rest | keys for name, keys in systems.items()}
-    return _compared({"wide, shared": _shared(first) | _WIDE} | cooled)
+    phases = _branched(_LONG, systems, parent="wide, shared")
+    return _compared({name: _WIDE | keys for name, keys in phases.items()})
 
 
 def _wide() -> dict[str, Keys]:
